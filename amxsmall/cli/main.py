@@ -1,0 +1,62 @@
+"""The `amxsmall` command: finds the subcommand, prints its report, and turns errors into one line."""
+
+import argparse
+import json
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from amxsmall import __version__
+from amxsmall.errors import AmxsmallError, UsageError
+
+# Each names a module here with `add_arguments(parser)` and `execute(args) -> Report`, whose docstring
+# is its help. They import Numba only inside `execute`, which keeps `--help` quick.
+COMMANDS: tuple[str, ...] = ()
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="amxsmall", description="Train a tiny language model on a CPU and run it over a whole corpus."
+    )
+    parser.add_argument("--version", action="version", version=f"amxsmall {__version__}")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        module = import_module(f"amxsmall.cli.{name}")
+        # An abbreviation that works today would break when a flag is added.
+        subparser = subparsers.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_arguments(subparser)
+        subparser.add_argument("--json", action="store_true", help="print one JSON object as the last line")
+        subparser.set_defaults(execute=module.execute)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    messages = logging.getLogger("amxsmall")
+    messages.handlers = [logging.StreamHandler(sys.stderr)]
+    messages.setLevel(logging.INFO)
+    try:
+        report = args.execute(args)
+        if output := json.dumps(report.figures) if args.json else report.text:
+            print(output, flush=True)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (AmxsmallError, OSError) as error:
+        print(f"amxsmall: {_one_line(error)}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        print("amxsmall: interrupted", file=sys.stderr)
+        return 130
+    return int(report.status)
+
+
+def _one_line(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return " ".join(str(error).splitlines())

@@ -1,0 +1,1 @@
+"""Running a model over files: planning shards, working through them and resuming."""

@@ -1,0 +1,1 @@
+"""Instruments that measure the machine and the models."""

@@ -1,0 +1,1 @@
+"""The network, its presets, decoding and model folders."""

@@ -1,0 +1,1 @@
+"""The long jobs, each described by a TOML file."""

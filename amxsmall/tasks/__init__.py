@@ -1,0 +1,1 @@
+"""Classifier and Extractor, with their metrics."""

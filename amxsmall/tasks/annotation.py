@@ -1,0 +1,38 @@
+"""What a corpus run asks of a model, and what it gets back."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+# label: str or None. labels: list of str. number: float.
+# ranking: list of {label, confidence}. spans: list of {start, end, label, text, confidence}.
+FieldKind = Literal["label", "labels", "number", "ranking", "spans"]
+
+
+@dataclass(frozen=True)
+class PredictionOptions:
+    """Every setting that changes a prediction."""
+
+    precision: str = "int8"
+    cascade: bool = True
+    min_confidence: float = 0.0
+    top_k: int | None = None
+
+
+@dataclass
+class Annotations:
+    """The results for a batch of texts: one column for each output field, in the texts' order."""
+
+    columns: dict[str, list[Any]]
+    tokens: int  # Through the network, overlap counted once.
+    skipped_network: int = 0  # Rows that the n-grams answered alone.
+    label_counts: Counter[str] = field(default_factory=Counter)
+
+
+class Annotator(Protocol):
+    def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
+        """The fields that `annotate` returns. Raises UsageError for an option that the task lacks."""
+
+    def annotate(self, texts: Sequence[str], options: PredictionOptions) -> Annotations:
+        """A text's result does not depend on the other texts."""

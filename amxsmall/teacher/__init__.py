@@ -1,0 +1,1 @@
+"""Getting knowledge out of a larger model."""

@@ -1,0 +1,1 @@
+"""Tokenizers, n-gram features, and reading and writing rows."""

@@ -1,0 +1,1 @@
+"""The optimiser, the one training loop and its checkpoints."""
