@@ -1,16 +1,39 @@
 """The one way that this package compiles a function with Numba."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 from numba import njit
+from numba.core.compiler_lock import global_compiler_lock
+
+from amxsmall.kernels.cache import KernelCache
+from amxsmall.kernels.fingerprint import fingerprint
+
+# A child forked while another thread compiles would wait for ever for that thread's lock.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first call, keep the machine code on disk, and run without the GIL."""
-    return njit(cache=True, nogil=True, error_model="numpy")(function)
+    dispatcher: Any = njit(nogil=True, error_model="numpy")(_named_apart(function))
+    dispatcher._cache = KernelCache(dispatcher)
+    return dispatcher
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A helper that LLVM pastes into the kernels that call it."""
-    return njit(forceinline=True, error_model="numpy")(function)
+    return njit(forceinline=True, error_model="numpy")(_named_apart(function))
+
+
+def _named_apart(function: Callable[..., Any]) -> Callable[..., Any]:
+    # Numba tells the closures of one factory apart by a counter that restarts in each process, so
+    # two that were cached by different processes could share a symbol and run each other's code.
+    if function.__closure__:
+        function.__qualname__ += f"_{fingerprint(function)}"
+    return function
