@@ -1,0 +1,100 @@
+"""Learning a BPE vocabulary: merge the commonest pair of neighbours, again and again."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
+
+import numpy as np
+
+from amxsmall.errors import UsageError
+from amxsmall.kernels.jit import kernel
+from amxsmall.text.bpe import FIRST_MERGED_ID, BytePairTokenizer, character_table, fold, piece_end
+from amxsmall.text.characters import code_points
+
+Pair = tuple[int, int]
+# Stands between pieces, and in the place of a token that has been merged into the one before it.
+_GAP = -1
+
+
+def train_bpe(texts: Iterable[str], vocabulary_size: int, *, fold_case: bool = False) -> BytePairTokenizer:
+    """The vocabulary is smaller than asked if a point comes where no pair occurs twice."""
+    if vocabulary_size < FIRST_MERGED_ID:
+        raise UsageError(
+            f"A vocabulary of {vocabulary_size} is too small: bytes and special tokens take {FIRST_MERGED_ID}."
+        )
+    merges = learn_merges(count_pieces(texts, fold_case))
+    return BytePairTokenizer(list(islice(merges, vocabulary_size - FIRST_MERGED_ID)), fold_case)
+
+
+def count_pieces(texts: Iterable[str], fold_case: bool) -> Counter[bytes]:
+    counts: Counter[str] = Counter()
+    for text in texts:
+        text = fold(text) if fold_case else text
+        codes, _ = code_points([text])
+        cuts = _piece_edges(codes, character_table(fold_case).covering(codes))
+        counts.update(text[start:end] for start, end in pairwise(cuts.tolist()))
+    return Counter({piece.encode("utf-8", "surrogatepass"): count for piece, count in counts.items()})
+
+
+@kernel
+def _piece_edges(codes: np.ndarray, characters: np.ndarray) -> np.ndarray:
+    edges = np.zeros(len(codes) + 1, np.int64)
+    count = 0
+    while edges[count] < len(codes):
+        edges[count + 1] = piece_end(codes, characters, edges[count], len(codes))
+        count += 1
+    return edges[: count + 1]
+
+
+def learn_merges(pieces: Counter[bytes]) -> Iterator[Pair]:
+    """Yield merges, commonest first, with ties going to the lower ids.
+
+    Each distinct piece lies once in a linked list of tokens, and each pair knows its places in it,
+    so a merge costs only as much as it changes.
+    """
+    tokens, weights = [_GAP], [0]
+    for piece, count in pieces.items():
+        tokens += [*piece, _GAP]
+        weights += [count] * (len(piece) + 1)
+    before, after = list(range(-1, len(tokens) - 1)), list(range(1, len(tokens) + 1))
+    counts: defaultdict[Pair, int] = defaultdict(int)
+    places: defaultdict[Pair, list[int]] = defaultdict(list)
+    new_pairs: set[Pair] = set()
+
+    def add_pair_at(place: int) -> None:
+        pair = tokens[place], tokens[after[place]]
+        if _GAP not in pair:
+            counts[pair] += weights[place]
+            places[pair].append(place)
+            new_pairs.add(pair)
+
+    for place in range(len(tokens) - 1):
+        add_pair_at(place)
+
+    queue: list[tuple[int, Pair]] = []
+    merged = FIRST_MERGED_ID
+    while new_pairs or queue:
+        while new_pairs:
+            pair = new_pairs.pop()
+            if counts[pair] >= 2:
+                heapq.heappush(queue, (-counts[pair], pair))
+        if not queue:
+            return
+        # Once queued, a count can only fall, so an entry is corrected when it reaches the front.
+        negated_count, pair = heapq.heappop(queue)
+        if -negated_count != counts[pair]:
+            new_pairs.add(pair)
+            continue
+        yield pair
+        for left in sorted(places.pop(pair)):
+            right = after[left]
+            if (tokens[left], tokens[right]) != pair:
+                continue
+            counts[tokens[before[left]], tokens[left]] -= weights[left]
+            counts[tokens[right], tokens[after[right]]] -= weights[left]
+            tokens[left], tokens[right] = merged, _GAP
+            after[left], before[after[right]] = after[right], left
+            add_pair_at(before[left])
+            add_pair_at(left)
+        merged += 1

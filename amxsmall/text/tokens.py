@@ -1,0 +1,126 @@
+"""What a tokenizer gives the model, and the part of the work that both tokenizers share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from amxsmall.kernels.jit import kernel
+from amxsmall.text.characters import KIND, SYMBOL_COUNT, CharacterTable, code_points, is_blank
+
+# What the original text of a token shows, which folding case or dropping blanks would hide.
+STARTS_WITH_CAPITAL = 1
+ALL_CAPITALS = 2  # Two or more capitals and no small letter.
+HAS_DIGIT = 4
+AFTER_BLANK = 8  # Or at the start of its text.
+FEATURE_COUNT = 16
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """The T tokens of a batch of texts. Text i owns tokens bounds[i]:bounds[i + 1]."""
+
+    ids: np.ndarray  # int32 (T,)
+    features: np.ndarray  # uint8 (T,)
+    starts: np.ndarray  # int64 (T,), character offsets into the token's own text
+    ends: np.ndarray  # int64 (T,)
+    bounds: np.ndarray  # int64 (texts + 1,)
+
+
+class Tokenizer(ABC):
+    vocabulary_size: int
+    start_id: int  # The model puts it in front of each document.
+    unknown_id: int  # Training blanks out tokens with it.
+    _characters: CharacterTable
+
+    def encode(self, texts: Sequence[str]) -> Tokens:
+        """Adds no special token, and reads the name of one in a text as plain text."""
+        codes, edges = code_points(texts)
+        characters = self._characters.covering(codes)
+        # Every symbol may become a token. Pages that are never written take no memory.
+        room = _count_symbols(codes, characters)
+        ids, starts, ends = np.empty(room, np.int32), np.empty(room, np.int64), np.empty(room, np.int64)
+        bounds = np.zeros_like(edges)
+        self._write_tokens(codes, edges, characters, ids, starts, ends, bounds)
+        for column in (ids, starts, ends):
+            column.resize(bounds[-1], refcheck=False)
+        features = token_features(codes, edges, _SHAPES.covering(codes), starts, ends, bounds)
+        return Tokens(ids, features, starts, ends, bounds)
+
+    @abstractmethod
+    def _write_tokens(self, *arrays: np.ndarray) -> None:
+        """Given codes, edges and characters, fill in ids, starts, ends and bounds."""
+
+    @abstractmethod
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text of these tokens, with special ones given by name."""
+
+    @abstractmethod
+    def to_json(self) -> str:
+        """The text of a tokenizer.json in Hugging Face's format."""
+
+
+def special_token_entry(name: str, token_id: int) -> dict[str, object]:
+    """An item of `added_tokens` in tokenizer.json."""
+    switched_off = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    return {"id": token_id, "content": name, **switched_off, "special": True}
+
+
+_CAPITAL, _SMALL, _DIGIT, _BLANK, _OTHER = range(1, 6)
+
+
+def _shape(character: str) -> tuple[int, Sequence[int]]:
+    tests = {_CAPITAL: str.isupper, _SMALL: str.islower, _DIGIT: str.isdigit, _BLANK: is_blank}
+    return next((shape for shape, test in tests.items() if test(character)), _OTHER), ()
+
+
+_SHAPES = CharacterTable(_shape)
+
+
+def token_features_reference(text: str, start: int, end: int) -> int:
+    """The features of the token at text[start:end]."""
+    token = text[start:end]
+    return (
+        STARTS_WITH_CAPITAL * token[0].isupper()
+        | ALL_CAPITALS * (sum(map(str.isupper, token)) >= 2 and not any(map(str.islower, token)))
+        | HAS_DIGIT * any(map(str.isdigit, token))
+        | AFTER_BLANK * (start == 0 or is_blank(text[start - 1]))
+    )
+
+
+@kernel
+def token_features(
+    codes: np.ndarray,
+    edges: np.ndarray,
+    shapes: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    bounds: np.ndarray,
+) -> np.ndarray:
+    """`token_features_reference` for every token of a batch."""
+    features = np.empty(len(starts), np.uint8)
+    for text in range(len(edges) - 1):
+        for token in range(bounds[text], bounds[text + 1]):
+            start = edges[text] + starts[token]
+            capitals = smalls = digits = 0
+            for position in range(start, edges[text] + ends[token]):
+                shape = shapes[codes[position], KIND]
+                capitals += shape == _CAPITAL
+                smalls += shape == _SMALL
+                digits += shape == _DIGIT
+            features[token] = (
+                STARTS_WITH_CAPITAL * (shapes[codes[start], KIND] == _CAPITAL)
+                | ALL_CAPITALS * (capitals >= 2 and smalls == 0)
+                | HAS_DIGIT * (digits > 0)
+                | AFTER_BLANK * (starts[token] == 0 or shapes[codes[start - 1], KIND] == _BLANK)
+            )
+    return features
+
+
+@kernel
+def _count_symbols(codes: np.ndarray, characters: np.ndarray) -> int:
+    count = 0
+    for position in range(len(codes)):
+        count += characters[codes[position], SYMBOL_COUNT]
+    return count
