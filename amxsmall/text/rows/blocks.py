@@ -1,0 +1,123 @@
+"""Cutting a file into blocks of whole rows.
+
+Cutting is far cheaper than parsing, so one process can cut for many that parse. The cuts depend only on the
+file, which lets a resumed run find its place by counting blocks.
+"""
+
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from amxsmall.errors import DataError
+from amxsmall.text.rows.header import looks_like_header, read_header
+from amxsmall.text.rows.layouts import Document, JsonArray, JsonLines, Lines
+from amxsmall.text.rows.options import MAX_ROW_CHARACTERS, ReadOptions
+from amxsmall.text.rows.parquet import Batches, read_batches
+from amxsmall.text.rows.paths import STANDARD_STREAM, FileName
+from amxsmall.text.rows.row import Reject, Row
+from amxsmall.text.rows.stream import TextStream
+
+log = logging.getLogger(__name__)
+
+BLOCK_SIZE = 1 << 18
+
+
+@dataclass
+class Block:
+    layout: Lines | Batches
+    line: int
+    content: Any  # Text, an Arrow batch, or the Reject that stands for what could not be read.
+    offset: int  # Roughly how many of the file's stored bytes lie before the block's end.
+
+    @property
+    def size(self) -> int:
+        return len(self.content) if isinstance(self.content, str) else getattr(self.content, "nbytes", 0)
+
+    def rows(self) -> list[Row | Reject]:
+        if isinstance(self.content, Reject):
+            return [self.content]
+        return self.layout.parse(self.content, self.line)
+
+
+def read_blocks(path: str, options: ReadOptions) -> Iterator[Block]:
+    """Every file gives at least one block, so that even an empty table tells its columns."""
+    name = FileName.of(path)
+    format = options.format or name.format
+    if format == "parquet":
+        yield from (Block(*batch) for batch in read_batches(path, BLOCK_SIZE))
+        return
+    if format is None and name.extension:
+        raise DataError(f"{path}: the extension {name.extension} is unknown. Name the format with --format.")
+    with nullcontext(sys.stdin.buffer) if path == STANDARD_STREAM else open(path, "rb") as file:
+        stream = TextStream(file, name.compression, options.encoding)
+        layout = _read_layout(stream, "<stdin>" if path == STANDARD_STREAM else path, format, options)
+        for line, content in _cut(stream, layout):
+            yield Block(layout, line, content, file.tell() if file.seekable() else 0)
+
+
+def _read_layout(stream: TextStream, path: str, format: str | None, options: ReadOptions) -> Lines:
+    head = stream.peek(4096)
+    if "\0" in head[:6] and format != "document":
+        raise DataError(
+            f"{path}: not {options.encoding} text. If it is text, name its encoding, as in --encoding utf-16. "
+            "If it is compressed, its name must end in .gz or .zst. Save a workbook as CSV."
+        )
+    if format is None:
+        is_table = options.delimiter or looks_like_header(re.split("[\r\n]", head)[0])
+        format = "jsonl" if re.match(r"\s*(\[\s*)?\{", head) else "csv" if is_table else "text"
+        log.info("Reading %s as %s; --format chooses another.", path, format)
+    if format in ("csv", "tsv"):
+        return read_header(stream, path, "," if format == "csv" else "\t", options)
+    if format in ("json", "jsonl"):
+        # Each of the two extensions is often given to the other format.
+        if opening := re.match(r"\s*\[" if format == "json" else r"\s*\[(?=\s*\{)", head):
+            stream.take(opening.end())
+            return JsonArray(path, options.encoding)
+        return JsonLines(path, options.encoding)
+    return (Document if format == "document" else Lines)(path, options.encoding)
+
+
+def _cut(stream: TextStream, layout: Lines) -> Iterator[tuple[int, str | Reject]]:
+    size = BLOCK_SIZE
+    while len(window := stream.peek(size)) == size:
+        line = stream.line
+        # A widened window gives only the long row, so that the blocks after it are of the usual size.
+        if end := layout.last_end(window) if size == BLOCK_SIZE else layout.first_end(window):
+            yield line, stream.take(end)
+            size = BLOCK_SIZE
+        elif size <= MAX_ROW_CHARACTERS:
+            size = min(4 * size, MAX_ROW_CHARACTERS + 1)
+        else:
+            del window
+            more_follows = _skip_row(stream, layout)
+            reason = f"the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters"
+            if stream.line > line + 1:
+                reason += f", and runs on to line {stream.line - more_follows}"
+            yield line, Reject(f"{layout.path}:{line}", reason)
+            if not more_follows:
+                return
+            size = BLOCK_SIZE
+
+    damage = stream.damage
+    if isinstance(layout, JsonArray) and not window.rstrip().endswith("]"):
+        damage = damage or "the JSON array has no closing bracket, so the file may be cut short"
+    end = layout.last_end(window) if stream.damage else len(window)
+    if end or not damage:
+        yield stream.line, stream.take(end)
+    if damage:
+        yield stream.line, Reject(f"{layout.path}:{stream.line}", damage)
+
+
+def _skip_row(stream: TextStream, layout: Lines) -> bool:
+    """Pass over one row without holding it. Returns whether it ended before the file did."""
+    passed = ""
+    while window := stream.peek(BLOCK_SIZE):
+        if end := layout.first_end(passed + window):
+            stream.take(end - len(passed))
+            return True
+        passed = layout.abridge(passed + stream.take(len(window)))
+    return False

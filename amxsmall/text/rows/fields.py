@@ -1,0 +1,85 @@
+"""Finding a field by the name that a user typed, or by the names that such fields usually have."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from amxsmall.errors import DataError
+from amxsmall.text.rows.options import MAX_ROW_CHARACTERS
+from amxsmall.text.rows.row import Row, split_place
+
+log = logging.getLogger(__name__)
+
+TEXT_FIELDS = (
+    "text", "content", "body", "sentence", "utterance", "message", "review", "comment", "document", "query",
+    "tweet",
+)  # fmt: skip
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def fold(name: str) -> str:
+    """Spellings that a person would call the same name fold to the same string."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def choose_field(rows: Sequence[Row], wanted: str | None, usual: Sequence[str], flag: str) -> str:
+    """The real name of the field `wanted`, or without one, of the first of `usual` that the rows have."""
+    if not rows:
+        raise DataError("The input has no rows.")
+    file, _ = split_place(rows[0].place)
+    names = list(dict.fromkeys(name for row in rows for name in _dotted_names(row.fields)))
+    if wanted in names:
+        return wanted
+    for guess in usual if wanted is None else [wanted]:
+        matches = [guess] if guess in names else [name for name in names if fold(name) == fold(guess)]
+        if len(matches) > 1:
+            raise DataError(f"{file}: {guess!r} could be {_listed(matches)}. Choose one with {flag}.")
+        if matches:
+            if wanted is None:
+                log.info("Using the field %r; %s chooses another.", matches[0], flag)
+            return matches[0]
+    problem = f"no field is an obvious choice for {flag}" if wanted is None else f"no field {wanted!r}"
+    raise DataError(f"{file}: {problem}. The fields are {_listed(names)}. Name one with {flag}.")
+
+
+def field_value(fields: Mapping[str, Any], name: str) -> Any:
+    """The value of a field, or None. In `a.b`, b is a field of the object a."""
+    if name in fields:
+        return fields[name]
+    # The files of one corpus do not always agree on case and blanks.
+    wanted = fold(name)
+    for key, value in fields.items():
+        if fold(key) == wanted:
+            return value
+        if isinstance(value, dict) and wanted.startswith(parent := fold(key) + "."):
+            rest = name[len(key) + 1 :] if name.startswith(key + ".") else wanted[len(parent) :]
+            if (found := field_value(value, rest)) is not None:
+                return found
+    return None
+
+
+def text_of(fields: Mapping[str, Any], name: str) -> str:
+    """The text in a field. The DataError gives only the reason, since the caller knows the place."""
+    text = field_value(fields, name)
+    if text is None:
+        raise DataError(f"no text: the field {name!r} is missing or null")
+    if not isinstance(text, str):
+        raise DataError(f"no text: the field {name!r} holds a value of type {type(text).__name__}")
+    if len(text) > MAX_ROW_CHARACTERS:
+        raise DataError(f"the text is longer than the limit of {MAX_ROW_CHARACTERS:,} characters")
+    # JSON can spell half an emoji, which UTF-8 cannot. One character for another keeps the offsets.
+    return text if text.isascii() else SURROGATE.sub("\ufffd", text)
+
+
+def _dotted_names(fields: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in fields.items():
+        yield key
+        if isinstance(value, dict):
+            yield from (f"{key}.{name}" for name in _dotted_names(value))
+
+
+def _listed(names: Sequence[str], most: int = 20) -> str:
+    shown = ", ".join(repr(name[:60]) for name in names[:most]) or "none"
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

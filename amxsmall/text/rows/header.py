@@ -1,0 +1,113 @@
+"""Finding the header and the delimiter of a table from its first lines."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+
+from amxsmall.errors import DataError
+from amxsmall.text.rows.delimited import LINE, Delimited, split_records
+from amxsmall.text.rows.fields import TEXT_FIELDS, fold
+from amxsmall.text.rows.options import ReadOptions
+from amxsmall.text.rows.stream import BAD_BYTES, TextStream
+
+DELIMITERS = ",;\t|"
+SAMPLE_CHARACTERS = 1 << 17
+SAMPLE_RECORDS = 50
+
+
+@dataclass
+class _Reading:
+    """The first lines of a table, as they look under one delimiter."""
+
+    delimiter: str
+    line: int  # Of the header, from 0.
+    header: list[str]
+    below: list[list[str]]
+
+    @property
+    def plausibility(self) -> tuple[bool, bool, float]:
+        fitting = sum(len(cells) == len(self.header) for cells in self.below)
+        return _names_a_text(self.header), len(self.header) > 1, fitting / max(len(self.below), 1)
+
+
+def read_header(stream: TextStream, path: str, usual_delimiter: str, options: ReadOptions) -> Delimited:
+    """Take everything up to the end of the header from the stream."""
+    while stream.line < (options.header_line or 1) and (line := LINE.match(stream.peek(SAMPLE_CHARACTERS))):
+        stream.take(line.end())
+    delimiters = options.delimiter or usual_delimiter + DELIMITERS.replace(usual_delimiter, "")
+    if hint := re.match(r"sep=([^\r\n])(\r\n?|\n)", stream.peek(8)):  # Excel's way to name the delimiter.
+        stream.take(hint.end())
+        delimiters = options.delimiter or hint[1]
+
+    sample = stream.peek(SAMPLE_CHARACTERS)
+    readings = [found for mark in delimiters if (found := _read(sample, mark, bool(options.header_line)))]
+    if not readings:
+        return Delimited(path, options.encoding, delimiters[0], False, ())
+    best, *others = sorted(readings, key=lambda reading: reading.plausibility, reverse=True)
+    if others and others[0].plausibility == best.plausibility and len(best.header) > 1:
+        either = f"{best.delimiter!r} or {others[0].delimiter!r}"
+        raise DataError(f"{path}: the cells could be separated by {either}. Choose with --delimiter.")
+
+    stream.take(sum(line.end() - line.start() for line in islice(LINE.finditer(sample), best.line)))
+    padded = len(best.header) > 1 and all(name.startswith(" ") for name in best.header[1:])
+    layout = Delimited(path, options.encoding, best.delimiter, padded, ())
+    header_line = stream.line
+    header = stream.take(layout.first_end(sample := stream.peek(SAMPLE_CHARACTERS)) or len(sample))
+    if BAD_BYTES in header:
+        raise DataError(f"{path}:{header_line}: {layout.undecodable(header_line).reason}.")
+    names = next(split_records(header, best.delimiter, padded))[1] or best.header
+    width = max(map(_width, [names, *best.below]))  # A delimiter that ends every line makes no column.
+    return Delimited(path, options.encoding, best.delimiter, padded, _distinct(names[:width]))
+
+
+def looks_like_header(line: str) -> bool:
+    return _names_a_text([cell.strip('" ') for cell in re.split(f"[{DELIMITERS}]", line)])
+
+
+def _read(sample: str, delimiter: str, header_is_first: bool) -> _Reading | None:
+    records = islice(split_records(sample, delimiter), SAMPLE_RECORDS)
+    filled = {line: cells for line, cells in records if cells and _width(cells)}
+    if not filled:
+        return None
+    header = min(filled) if header_is_first else _header_line(filled)
+    return _Reading(delimiter, header, filled[header], [filled[line] for line in filled if line > header])
+
+
+def _header_line(records: dict[int, list[str]]) -> int:
+    """Titles and notes above a header are narrower than the table, have gaps, or end in a blank line."""
+    widths = Counter(map(_width, records.values()))
+    width = max(widths, key=lambda width: (widths[width], width))
+    # The first cell may be blank, as over the index column that pandas writes.
+    full = [line for line, cells in records.items() if _width(cells) >= width and all(cells[1:width])]
+    first_full = min(full or records)
+    named = [line for line, cells in records.items() if _names_a_text(cells)]
+    if first_full in named:
+        return first_full
+    # Further down, "review" or "comment" is more likely a value than a name.
+    return next((line for line in named if line < first_full or _follows_gap(line, records)), first_full)
+
+
+def _follows_gap(line: int, records: dict[int, list[str]]) -> bool:
+    above = max(earlier for earlier in records if earlier < line)
+    return line - above > 1 + "".join(records[above]).count("\n")
+
+
+def _names_a_text(cells: list[str]) -> bool:
+    return any(fold(cell[:40]).strip('"') in TEXT_FIELDS for cell in cells)
+
+
+def _width(cells: list[str]) -> int:
+    return max((number for number, cell in enumerate(cells, 1) if cell.strip()), default=0)
+
+
+def _distinct(names: list[str]) -> tuple[str, ...]:
+    """Number the repeats of a name, so that no column hides another."""
+    distinct: dict[str, None] = {}
+    for name in names:
+        candidate, copy = name, 1
+        while candidate in distinct or (copy > 1 and candidate in names):
+            copy += 1
+            candidate = f"{name}_{copy}"
+        distinct[candidate] = None
+    return tuple(distinct)

@@ -1,0 +1,30 @@
+"""What a user can say about how files are to be read."""
+
+from dataclasses import dataclass
+
+from amxsmall.errors import UsageError
+
+FORMATS = ("csv", "tsv", "jsonl", "json", "text", "document", "parquet")
+MAX_ROW_CHARACTERS = 64_000_000
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """A setting left as None is taken from each file's name or first lines."""
+
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    format: str | None = None
+    header_line: int | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            raise UsageError(f"--encoding {self.encoding} is unknown. Try cp1252 or utf-16.") from None
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise UsageError(f"--delimiter takes one character, such as ';', or tab, not {self.delimiter!r}.")
+        if self.format is not None and self.format not in FORMATS:
+            raise UsageError(f"--format takes one of {', '.join(FORMATS)}, not {self.format!r}.")
+        if self.header_line is not None and self.header_line < 1:
+            raise UsageError("--header-line counts lines from 1.")

@@ -1,0 +1,77 @@
+"""From the names that a user typed to files, and from a file's name to its format."""
+
+import glob
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from amxsmall.errors import DataError
+
+log = logging.getLogger(__name__)
+
+STANDARD_STREAM = "-"
+COMPRESSIONS = (".gz", ".zst")
+FORMAT_OF_EXTENSION = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".txt": "text",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+}
+
+
+class FileName(NamedTuple):
+    """`a/b.CSV.gz` is ("a/b", ".csv", ".gz")."""
+
+    stem: str
+    extension: str
+    compression: str
+
+    @classmethod
+    def of(cls, path: str) -> "FileName":
+        stem, last = os.path.splitext(path)
+        if last.lower() not in COMPRESSIONS:
+            return cls(stem, last.lower(), "")
+        stem, extension = os.path.splitext(stem)
+        return cls(stem, extension.lower(), last.lower())
+
+    @property
+    def format(self) -> str | None:
+        return FORMAT_OF_EXTENSION.get(self.extension)
+
+
+def find_files(inputs: Sequence[str], any_extension: bool = False) -> list[str]:
+    """Expand folders and globs, each in sorted order. A file that is named twice is read once."""
+    files: dict[str, str] = {}
+    for name in map(os.fspath, inputs):
+        is_literal = name == STANDARD_STREAM or os.path.exists(name)
+        matches = [name] if is_literal else sorted(glob.glob(name, recursive=True))
+        if not matches:
+            raise DataError(f"{name}: no such file or folder.")
+        for match in matches:
+            for file in _files_under(match, any_extension) if os.path.isdir(match) else [match]:
+                files.setdefault(os.path.abspath(file), file)
+    return list(files.values())
+
+
+def _files_under(folder: str, any_extension: bool) -> list[str]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    found = []
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        # By the custom of Hadoop and Spark, names such as _SUCCESS and .crc are bookkeeping.
+        folders[:] = [name for name in folders if name[0] not in "._"]
+        found += [str(Path(parent, name)) for name in names if name[0] not in "._"]
+    files = sorted(file for file in found if any_extension or FileName.of(file).format)
+    if not files:
+        raise DataError(f"{folder}: no file here has a known extension. --format reads files of any name.")
+    if left_out := sorted(set(found) - set(files)):
+        log.warning("%s: left out %d of unknown extension, such as %s.", folder, len(left_out), left_out[0])
+    return files
