@@ -8,6 +8,10 @@
 /* Tiles come from L2 about as fast as they are multiplied, and from L3 far slower. So a block of each
  * operand is kept to 512 KiB, a quarter of the L2 of the first processors with AMX. */
 enum { BLOCK_STEPS = 512 * 1024 / sizeof(Step), BLOCK_ROWS = 8 * PANEL, BF16_BLOCK_K = 32 * BF16_STEP };
+enum { LANES = 8, VECTORS = PANEL / LANES };
+
+/* The functions that both products share are inlined, so that `is_int8` is a constant in each. */
+#define SHARED AVX2 static inline __attribute__((always_inline))
 
 typedef struct {
     const Step *b;      /* The first step to multiply, in B's first panel. */
@@ -22,7 +26,7 @@ typedef struct {
 
 /* Sums in tiles 0-3, A in 4 and 5, B in 6 and 7. Four independent sums hide a product's latency, and
  * each tile that is loaded serves two of them. */
-static inline void multiply_panels(const Step *a, const Step *b, int64_t steps, bool is_int8) {
+SHARED void multiply_panels(const Step *a, const Step *b, int64_t steps, bool is_int8) {
     TILE_ZERO(0);
     TILE_ZERO(1);
     TILE_ZERO(2);
@@ -48,7 +52,7 @@ static inline void store_sums(float *target, int64_t stride) {
 }
 
 /* Move the sums to the output, whose row m and column n are their corner. */
-AVX2 static inline void write_sums(Block block, int64_t m, int64_t n) {
+SHARED void write_sums(Block block, int64_t m, int64_t n) {
     int64_t rows = min(PANEL, block.M - m), columns = min(PANEL, block.N - n);
     float *out = block.out + m * block.N + n;
     if (!block.is_int8 && !block.accumulate && rows == PANEL && columns == PANEL) {
@@ -59,30 +63,32 @@ AVX2 static inline void write_sums(Block block, int64_t m, int64_t n) {
     /* Tile stores have no mask and cannot scale or add, so all else goes through a buffer. */
     _Alignas(64) float sums[PANEL * PANEL];
     store_sums(sums, PANEL);
-    for (int column = 0; column < columns; column += 8) {
+    __m256i inside[VECTORS], offset[VECTORS];
+    __m256 scale[VECTORS];
+    for (int v = 0; v < VECTORS; v++) {
         __m256i lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
-        __m256i inside = _mm256_cmpgt_epi32(_mm256_set1_epi32(columns - column), lanes);
-        __m256i offset = _mm256_setzero_si256();
-        __m256 scale = _mm256_setzero_ps();
+        inside[v] = _mm256_cmpgt_epi32(_mm256_set1_epi32(columns - v * LANES), lanes);
         if (block.is_int8) {
-            offset = _mm256_maskload_epi32(block.column_offset + n + column, inside);
-            scale = _mm256_maskload_ps(block.column_scale + n + column, inside);
-        }
-        for (int row = 0; row < rows; row++) {
-            __m256 value = _mm256_load_ps(sums + row * PANEL + column);
-            if (block.is_int8) {
-                value = _mm256_cvtepi32_ps(_mm256_sub_epi32(_mm256_castps_si256(value), offset));
-                value = _mm256_mul_ps(_mm256_mul_ps(value, _mm256_set1_ps(block.row_scale[m + row])), scale);
-            }
-            float *target = out + row * block.N + column;
-            if (block.accumulate) value = _mm256_add_ps(value, _mm256_maskload_ps(target, inside));
-            _mm256_maskstore_ps(target, inside, value);
+            offset[v] = _mm256_maskload_epi32(block.column_offset + n + v * LANES, inside[v]);
+            scale[v] = _mm256_maskload_ps(block.column_scale + n + v * LANES, inside[v]);
         }
     }
+    for (int row = 0; row < rows; row++)
+        for (int v = 0; v < VECTORS; v++) {
+            __m256 value = _mm256_load_ps(sums + row * PANEL + v * LANES);
+            if (block.is_int8) {
+                __m256 row_scale = _mm256_set1_ps(block.row_scale[m + row]);
+                value = _mm256_cvtepi32_ps(_mm256_sub_epi32(_mm256_castps_si256(value), offset[v]));
+                value = _mm256_mul_ps(_mm256_mul_ps(value, row_scale), scale[v]);
+            }
+            float *target = out + row * block.N + v * LANES;
+            if (block.accumulate) value = _mm256_add_ps(value, _mm256_maskload_ps(target, inside[v]));
+            _mm256_maskstore_ps(target, inside[v], value);
+        }
 }
 
-/* Multiply the packed rows that start at `first_row` by all of B. Inlined so that `is_int8` is a constant. */
-AVX2 static inline __attribute__((always_inline)) void multiply_rows(Block block, const Step *a, int64_t first_row) {
+/* Multiply the packed rows that start at `first_row` by all of B. */
+SHARED void multiply_rows(Block block, const Step *a, int64_t first_row) {
     int64_t rows = min(BLOCK_ROWS, block.M - first_row);
     int64_t block_columns = PANEL * ceil_div(BLOCK_STEPS, block.steps ? block.steps : 1);
     for (int64_t first_column = 0; first_column < block.N; first_column += block_columns)

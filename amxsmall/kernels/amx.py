@@ -35,8 +35,9 @@ def status() -> AmxStatus:
 def pack_bf16(b_KN: np.ndarray) -> np.ndarray:
     """Round float32 weights to bf16, to nearest even, and lay them out for `matmul_bf16`."""
     b_KN, k_stride, n_stride = _with_a_unit_stride(b_KN)
-    panels = _aligned_empty(_panel_shape(*b_KN.shape, np.uint16), np.uint16)
-    _library().amx_pack_bf16(b_KN.ctypes.data, k_stride, n_stride, *b_KN.shape, panels.ctypes.data)
+    K, N = b_KN.shape
+    panels = _aligned_empty(_panel_shape(K, N, np.uint16), np.uint16)
+    _library().amx_pack_bf16(b_KN.ctypes.data, k_stride, n_stride, K, N, panels.ctypes.data)
     return panels
 
 
