@@ -83,7 +83,8 @@ SHARED void write_sums(Block block, int64_t m, int64_t n) {
             }
             float *target = out + row * block.N + v * LANES;
             if (block.accumulate) value = _mm256_add_ps(value, _mm256_maskload_ps(target, inside[v]));
-            _mm256_maskstore_ps(target, inside[v], value);
+            if (columns == PANEL) _mm256_storeu_ps(target, value);  /* Cheaper than a masked store. */
+            else _mm256_maskstore_ps(target, inside[v], value);
         }
 }
 
