@@ -21,7 +21,7 @@ def train_bpe(texts: Iterable[str], vocabulary_size: int, *, fold_case: bool = F
     """The vocabulary is smaller than asked if a point comes where no pair occurs twice."""
     if vocabulary_size < FIRST_MERGED_ID:
         raise UsageError(
-            f"A vocabulary of {vocabulary_size} is too small: bytes and special tokens take {FIRST_MERGED_ID}."
+            f"The vocabulary size is {vocabulary_size}; bytes and special tokens need {FIRST_MERGED_ID}."
         )
     merges = learn_merges(count_pieces(texts, fold_case))
     return BytePairTokenizer(list(islice(merges, vocabulary_size - FIRST_MERGED_ID)), fold_case)

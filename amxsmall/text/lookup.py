@@ -28,31 +28,33 @@ def build_lookup(symbols: np.ndarray, edges: np.ndarray) -> Lookup:
 @inlined
 def find(lookup: Lookup, symbols: np.ndarray, start: int, end: int) -> int:
     """The number of the key that equals symbols[start:end], or MISSING."""
-    return lookup.slots[_slot_for(lookup, symbols, start, end)]
+    slots, known, edges = lookup
+    slot = _hash(symbols, start, end) & (len(slots) - 1)
+    # One exit and no `break`: only then does Numba drop its counting of references to the arrays.
+    found = False
+    key = slots[slot]
+    while (key != MISSING) & (not found):
+        found = edges[key + 1] - edges[key] == end - start
+        for step in range((end - start) * found):
+            found &= known[edges[key] + step] == symbols[start + step]
+        slot = (slot + (not found)) & (len(slots) - 1)
+        key = slots[slot]
+    return key
 
 
 @inlined
-def _slot_for(lookup: Lookup, symbols: np.ndarray, start: int, end: int) -> int:
-    """The slot that holds this key, or else the empty one where it belongs."""
+def _hash(symbols: np.ndarray, start: int, end: int) -> np.int64:
     mixed = np.uint64(1)
     for position in range(start, end):
         mixed = (mixed + np.uint64(symbols[position])) * np.uint64(0x9E3779B97F4A7C15)
-    mask = len(lookup.slots) - 1
-    slot = int(np.int64(mixed >> np.uint64(36))) & mask
-    while lookup.slots[slot] != MISSING:
-        key = lookup.slots[slot]
-        if lookup.edges[key + 1] - lookup.edges[key] == end - start:
-            shift = lookup.edges[key] - start
-            position = start
-            while position < end and lookup.symbols[position + shift] == symbols[position]:
-                position += 1
-            if position == end:
-                break
-        slot = (slot + 1) & mask
-    return slot
+    return np.int64(mixed >> np.uint64(36))
 
 
 @kernel
 def _fill(lookup: Lookup) -> None:
-    for key in range(len(lookup.edges) - 1):
-        lookup.slots[_slot_for(lookup, lookup.symbols, lookup.edges[key], lookup.edges[key + 1])] = key
+    slots, symbols, edges = lookup
+    for key in range(len(edges) - 1):
+        slot = _hash(symbols, edges[key], edges[key + 1]) & (len(slots) - 1)
+        while slots[slot] != MISSING:
+            slot = (slot + 1) & (len(slots) - 1)
+        slots[slot] = key
