@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from amxsmall.kernels.jit import inlined, kernel
-from amxsmall.text.characters import KIND, MOST_SYMBOLS, SYMBOL_COUNT, SYMBOLS, CharacterTable, is_blank
+from amxsmall.text.characters import KIND, MOST_SYMBOLS, CharacterTable, append_symbols, is_blank
 from amxsmall.text.lookup import MISSING, Lookup, build_lookup, find
 from amxsmall.text.tokens import Tokenizer, special_token_entry
 
@@ -163,15 +163,15 @@ def _write_merged_bytes(
     piece, pair_ranks, offsets = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room, np.int64)
     count = 0
     for text in range(len(edges) - 1):
-        start = edges[text]
-        while start < edges[text + 1]:
-            end = piece_end(codes, characters, start, edges[text + 1])
+        origin, text_end = edges[text], edges[text + 1]
+        start = origin
+        while start < text_end:
+            end = piece_end(codes, characters, start, text_end)
             length = 0
             for position in range(start, end):
-                for byte in range(characters[codes[position], SYMBOL_COUNT]):
-                    piece[length] = characters[codes[position], SYMBOLS + byte]
-                    offsets[length] = position - edges[text]
-                    length += 1
+                length = append_symbols(
+                    characters, codes[position], position - origin, piece, offsets, length
+                )
 
             whole = find(vocabulary, piece, 0, length)
             if whole == MISSING:

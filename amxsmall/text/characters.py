@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from amxsmall.kernels.jit import kernel
+from amxsmall.kernels.jit import inlined, kernel
 
 # The table's columns: a character's kind, then the symbols that a reader sees in its place.
 # No character decomposes, folds or encodes to more than four.
@@ -51,6 +51,18 @@ class CharacterTable:
             # Last, so that another thread never takes half a row for a whole one.
             row[KIND] = kind
         return self._rows
+
+
+@inlined
+def append_symbols(
+    rows: np.ndarray, code: int, offset: int, symbols: np.ndarray, offsets: np.ndarray, length: int
+) -> int:
+    """Add a character's symbols, each with its offset, to the first `length`. Returns the new length."""
+    # Copying all four, used or not, is faster than a loop whose length the processor must guess.
+    for step in range(MOST_SYMBOLS):
+        place = np.uint64(length + step)
+        symbols[place], offsets[place] = rows[code, SYMBOLS + step], offset
+    return length + rows[code, SYMBOL_COUNT]
 
 
 @kernel

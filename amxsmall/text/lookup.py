@@ -34,9 +34,12 @@ def find(lookup: Lookup, symbols: np.ndarray, start: int, end: int) -> int:
     found = False
     key = slots[slot]
     while (key != MISSING) & (not found):
+        # Unsigned, so that Numba does not test each index for counting from the end.
+        mine, theirs = np.uint64(start), np.uint64(edges[key])
         found = edges[key + 1] - edges[key] == end - start
-        for step in range((end - start) * found):
-            found &= known[edges[key] + step] == symbols[start + step]
+        while found & (mine < np.uint64(end)):
+            found = known[theirs] == symbols[mine]
+            mine, theirs = mine + np.uint64(1), theirs + np.uint64(1)
         slot = (slot + (not found)) & (len(slots) - 1)
         key = slots[slot]
     return key
@@ -45,7 +48,7 @@ def find(lookup: Lookup, symbols: np.ndarray, start: int, end: int) -> int:
 @inlined
 def _hash(symbols: np.ndarray, start: int, end: int) -> np.int64:
     mixed = np.uint64(1)
-    for position in range(start, end):
+    for position in range(np.uint64(start), np.uint64(end)):
         mixed = (mixed + np.uint64(symbols[position])) * np.uint64(0x9E3779B97F4A7C15)
     return np.int64(mixed >> np.uint64(36))
 

@@ -67,7 +67,7 @@ def special_token_entry(name: str, token_id: int) -> dict[str, object]:
     return {"id": token_id, "content": name, **switched_off, "special": True}
 
 
-_CAPITAL, _SMALL, _DIGIT, _BLANK, _OTHER = range(1, 6)
+_CAPITAL, _SMALL, _DIGIT, _BLANK, _OTHER = 1, 2, 4, 8, 16
 
 
 def _shape(character: str) -> tuple[int, Sequence[int]]:
@@ -103,17 +103,16 @@ def token_features(
     for text in range(len(edges) - 1):
         for token in range(bounds[text], bounds[text + 1]):
             start = edges[text] + starts[token]
-            capitals = smalls = digits = 0
-            for position in range(start, edges[text] + ends[token]):
+            seen = seen_twice = 0
+            for position in range(np.uint64(start), np.uint64(edges[text] + ends[token])):
                 shape = shapes[codes[position], KIND]
-                capitals += shape == _CAPITAL
-                smalls += shape == _SMALL
-                digits += shape == _DIGIT
+                seen_twice |= seen & shape
+                seen |= shape
             features[token] = (
                 STARTS_WITH_CAPITAL * (shapes[codes[start], KIND] == _CAPITAL)
-                | ALL_CAPITALS * (capitals >= 2 and smalls == 0)
-                | HAS_DIGIT * (digits > 0)
-                | AFTER_BLANK * (starts[token] == 0 or shapes[codes[start - 1], KIND] == _BLANK)
+                | ALL_CAPITALS * ((seen_twice & _CAPITAL) | (seen & _SMALL) == _CAPITAL)
+                | HAS_DIGIT * (seen & _DIGIT != 0)
+                | AFTER_BLANK * ((starts[token] == 0) | (shapes[codes[max(start - 1, 0)], KIND] == _BLANK))
             )
     return features
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from amxsmall.kernels.jit import kernel
-from amxsmall.text.characters import KIND, SYMBOL_COUNT, SYMBOLS, CharacterTable, code_points, is_blank
+from amxsmall.text.characters import KIND, MOST_SYMBOLS, CharacterTable, append_symbols, code_points, is_blank
 from amxsmall.text.lookup import MISSING, Lookup, build_lookup, find
 from amxsmall.text.tokens import Tokenizer
 
@@ -135,23 +135,23 @@ def _write_word_pieces(
     # The word starts at `first`, so that there is room to write the prefix before any piece of it.
     first = len(prefix)
     too_long = first + longest_word + 1
-    word = np.empty(too_long, np.int32)
-    offsets = np.empty(too_long, np.int64)
+    word = np.empty(too_long + MOST_SYMBOLS, np.int32)
+    offsets = np.empty(too_long + MOST_SYMBOLS, np.int64)
     count = 0
     for text in range(len(edges) - 1):
-        position = edges[text]
-        while position < edges[text + 1]:
+        origin, text_end = edges[text], edges[text + 1]
+        position = origin
+        while position < text_end:
             end = first
-            while position < edges[text + 1]:
+            while position < text_end:
                 code = codes[position]
                 kind = characters[code, KIND]
                 if kind == _ALONE and end > first:
                     break
-                for symbol in range(characters[code, SYMBOL_COUNT]):
-                    # An overlong word keeps writing to its last place: only its end matters.
-                    end = min(end + 1, too_long)
-                    word[end - 1] = characters[code, SYMBOLS + symbol]
-                    offsets[end - 1] = position - edges[text]
+                end = append_symbols(characters, code, position - origin, word, offsets, end)
+                if end > too_long:
+                    # Of an overlong word, only where it starts and ends matters.
+                    end, offsets[too_long - 1] = too_long, position - origin
                 position += 1
                 if kind != _IN_WORD:
                     break
