@@ -63,7 +63,7 @@ def _read_layout(stream: TextStream, path: str, format: str | None, options: Rea
     head = stream.peek(4096)
     if "\0" in head[:6] and format != "document":
         raise DataError(
-            f"{path}: not {options.encoding} text. If it is text, name its encoding, as in --encoding utf-16. "
+            f"{path}: not {options.encoding} text. If it is text, name its encoding: --encoding utf-16. "
             "If it is compressed, its name must end in .gz or .zst. Save a workbook as CSV."
         )
     if format is None:
@@ -83,12 +83,14 @@ def _read_layout(stream: TextStream, path: str, format: str | None, options: Rea
 
 def _cut(stream: TextStream, layout: Lines) -> Iterator[tuple[int, str | Reject]]:
     size = BLOCK_SIZE
-    while len(window := stream.peek(size)) == size:
+    while len(window := stream.peek(size)) >= BLOCK_SIZE:
         line = stream.line
         # A widened window gives only the long row, so that the blocks after it are of the usual size.
         if end := layout.last_end(window) if size == BLOCK_SIZE else layout.first_end(window):
             yield line, stream.take(end)
             size = BLOCK_SIZE
+        elif len(window) < size:
+            break
         elif size <= MAX_ROW_CHARACTERS:
             size = min(4 * size, MAX_ROW_CHARACTERS + 1)
         else:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 from amxsmall.errors import DataError
 from amxsmall.text.rows.delimited import LINE, Delimited, split_records
@@ -24,6 +24,7 @@ class _Reading:
     line: int  # Of the header, from 0.
     header: list[str]
     below: list[list[str]]
+    rival: int | None  # Another line that could be the header.
 
     @property
     def plausibility(self) -> tuple[bool, bool, float]:
@@ -48,6 +49,9 @@ def read_header(stream: TextStream, path: str, usual_delimiter: str, options: Re
     if others and others[0].plausibility == best.plausibility and len(best.header) > 1:
         either = f"{best.delimiter!r} or {others[0].delimiter!r}"
         raise DataError(f"{path}: the cells could be separated by {either}. Choose with --delimiter.")
+    if best.rival:
+        either = f"{stream.line + best.line} or {stream.line + best.rival}"
+        raise DataError(f"{path}: the header could be on line {either}. Choose with --header-line.")
 
     stream.take(sum(line.end() - line.start() for line in islice(LINE.finditer(sample), best.line)))
     padded = len(best.header) > 1 and all(name.startswith(" ") for name in best.header[1:])
@@ -71,26 +75,29 @@ def _read(sample: str, delimiter: str, header_is_first: bool) -> _Reading | None
     if not filled:
         return None
     header = min(filled) if header_is_first else _header_line(filled)
-    return _Reading(delimiter, header, filled[header], [filled[line] for line in filled if line > header])
+    below = [cells for line, cells in filled.items() if line > header]
+    is_sure = header_is_first or _names_a_text(filled[header])
+    return _Reading(delimiter, header, filled[header], below, None if is_sure else _second_header(filled))
 
 
 def _header_line(records: dict[int, list[str]]) -> int:
-    """Titles and notes above a header are narrower than the table, have gaps, or end in a blank line."""
+    """The first full row, as titles and notes are narrower than the table or have gaps."""
     widths = Counter(map(_width, records.values()))
     width = max(widths, key=lambda width: (widths[width], width))
     # The first cell may be blank, as over the index column that pandas writes.
     full = [line for line, cells in records.items() if _width(cells) >= width and all(cells[1:width])]
     first_full = min(full or records)
-    named = [line for line, cells in records.items() if _names_a_text(cells)]
-    if first_full in named:
-        return first_full
-    # Further down, "review" or "comment" is more likely a value than a name.
-    return next((line for line in named if line < first_full or _follows_gap(line, records)), first_full)
+    # A header can have gaps too. It gives itself away by naming a text field.
+    named = [line for line, cells in records.items() if line <= first_full and _names_a_text(cells)]
+    return max(named, default=first_full)
 
 
-def _follows_gap(line: int, records: dict[int, list[str]]) -> bool:
-    above = max(earlier for earlier in records if earlier < line)
-    return line - above > 1 + "".join(records[above]).count("\n")
+def _second_header(records: dict[int, list[str]]) -> int | None:
+    """Notes as wide as the table pass for its first rows, but for the one blank line that ends them."""
+    after_gaps = [
+        line for above, line in pairwise(records) if line - above > 1 + "".join(records[above]).count("\n")
+    ]
+    return after_gaps[0] if len(after_gaps) == 1 and _names_a_text(records[after_gaps[0]]) else None
 
 
 def _names_a_text(cells: list[str]) -> bool:

@@ -101,10 +101,10 @@ class JsonArray(JsonLines):
     _LINE_BREAK = re.compile(r"[\r\n]\s*")
 
     def first_end(self, text: str) -> int:
-        return next(self._ends(text), 0)
+        # Blocks end at commas. The closing bracket stays for the last, which checks that there is one.
+        return next((end for end in self._ends(text) if text[end - 1] == ","), 0)
 
     def last_end(self, text: str) -> int:
-        # The closing bracket stays behind, so that the last block can tell whether there is one.
         return max((end for end in self._ends(text) if text[end - 1] == ","), default=0)
 
     def abridge(self, unfinished: str) -> str:

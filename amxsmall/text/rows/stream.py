@@ -12,7 +12,7 @@ CHUNK_BYTES = 1 << 16
 
 # No codec yields a lone surrogate, so one can mark bytes that did not decode, and only their row is lost.
 BAD_BYTES = "\udcff"
-codecs.register_error("amxsmall.mark", lambda error: (BAD_BYTES, error.end))  # type: ignore[attr-defined]
+codecs.register_error("amxsmall.mark", lambda error: (BAD_BYTES, error.end))
 
 
 class TextStream:
@@ -20,22 +20,23 @@ class TextStream:
         self.damage: str | None = None  # Why the text ended early, if it did.
         self.line = 1  # Of the first character not yet taken.
         self._chunks = self._decode(_UNPACK[compression](file), encoding)
-        self._ahead = ""
+        self._held, self._start = "", 0
         if self.peek(1) == "\ufeff":
             self.take(1)
 
     def peek(self, size: int) -> str:
         """The next `size` characters, or fewer at the end."""
-        chunks, held = [self._ahead], len(self._ahead)
-        while held < size and (chunk := next(self._chunks, None)) is not None:
+        chunks, ahead = [], len(self._held) - self._start
+        while ahead < size and (chunk := next(self._chunks, None)) is not None:
             chunks.append(chunk)
-            held += len(chunk)
-        self._ahead = "".join(chunks)
-        return self._ahead[:size]
+            ahead += len(chunk)
+        if chunks:
+            self._held, self._start = "".join([self._held[self._start :], *chunks]), 0
+        return self._held[self._start : self._start + size]
 
     def take(self, size: int) -> str:
         text = self.peek(size)
-        self._ahead = self._ahead[size:]
+        self._start += len(text)
         self.line += count_line_ends(text)
         if text.endswith("\r") and self.peek(1) == "\n":
             self.line -= 1  # The other half of this CRLF will count.

@@ -1,0 +1,54 @@
+"""What a run is told: the model and the settings."""
+
+from dataclasses import dataclass, field
+
+from amxsmall.errors import UsageError
+from amxsmall.tasks.annotation import Annotator, PredictionOptions
+from amxsmall.text.rows.options import ReadOptions
+
+
+@dataclass(frozen=True)
+class Model:
+    annotator: Annotator
+    fingerprint: str  # Tells a resumed run whether this is the model that it began with.
+    text_field: str | None = None
+    backend: str | None = None  # None for an annotator that does not use our kernels.
+
+    @classmethod
+    def load(cls, name_or_folder: str) -> "Model":
+        from amxsmall.kernels import backend
+        from amxsmall.model.folder import fingerprint
+        from amxsmall.tasks.loading import load
+
+        annotator = load(name_or_folder)
+        return cls(annotator, fingerprint(name_or_folder), annotator.text_field, backend.current().name)
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """Each is the flag of `amxsmall run` of the same name."""
+
+    # These shape the output, so a resumed run must repeat them.
+    text: str | None = None
+    keep: tuple[str, ...] | None = None
+    prefix: str = ""
+    output_format: str | None = None
+    shard: tuple[int, int] = (0, 1)
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    prediction: PredictionOptions = field(default_factory=PredictionOptions)
+
+    # These may change from one attempt to the next.
+    workers: int | None = None
+    scheduler: str | None = None
+    rejects: str | None = None
+    strict: bool = False
+    restart: bool = False
+
+    def __post_init__(self) -> None:
+        index, count = self.shard
+        if not 0 <= index < count:
+            raise UsageError(f"--shard {index}/{count}: shards count from 0, so I/N needs 0 <= I < N.")
+        if self.workers is not None and self.workers < 1:
+            raise UsageError("--workers must be at least 1.")
+        if self.workers is not None and self.scheduler:
+            raise UsageError("--scheduler uses the cluster's workers, so leave out --workers.")

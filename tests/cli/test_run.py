@@ -1,0 +1,103 @@
+import json
+import os
+import subprocess
+
+import pytest
+
+from amxsmall.cli.main import main
+from amxsmall.corpus.settings import Model
+from tests.corpus.stand_in import FirstWord, read_jsonl, start, write_corpus
+
+
+@pytest.fixture
+def amxsmall_run(tmp_path, monkeypatch, capsys):
+    """Runs in `tmp_path` with a stand-in for the model. Returns the status, the output and the messages."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr(Model, "load", lambda name: Model(FirstWord(), name, text_field="words"))
+    return lambda line: (main(["run", "model", "--workers", "1", *line.split()]), *capsys.readouterr())
+
+
+def test_the_summary(tmp_path, amxsmall_run):
+    (tmp_path / "in.csv").write_text("text,words\nx,a b\nx,c\nx,c d\nx,\n")
+    status, out, messages = amxsmall_run("in.csv -o out.csv")
+    assert status == 0 and "'words'" in messages
+    assert out.startswith("4 rows in") and "25.0% of the rows skipped" in out and "2  c\n" in out
+    figures = json.loads(amxsmall_run("in.csv -o out.csv --json --precision fp32")[1])
+    expected = {"rows": 4, "rejected": 0, "tokens": 5, "skipped_network": 0.25, "precision": "fp32"}
+    assert figures.items() >= (expected | {"label_counts": {"c": 2, "a": 1}}).items()
+    assert figures["tokens_per_second"] == 5 / figures["seconds"] and "backend" in figures
+
+
+def test_bad_rows_exit_3_or_under_strict_1(tmp_path, amxsmall_run):
+    write_corpus(tmp_path / "in.jsonl", 10, bad_every=4)
+    status, _, messages = amxsmall_run("in.jsonl -o out.jsonl --strict")
+    assert status == 1 and "amxsmall: in.jsonl:4: broken JSON" in messages
+    assert os.listdir() == ["in.jsonl"]
+    status, out, _ = amxsmall_run("in.jsonl -o out.jsonl --rejects bad.jsonl")
+    assert status == 3 and "2 rejected; see bad.jsonl" in out
+    assert [reject["line"] for reject in read_jsonl("bad.jsonl")] == [4, 8]
+    assert len(read_jsonl("out.jsonl")) == 8
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("absent.csv -o out.csv", 1, "absent.csv: no such file"),
+        ("in.csv -o out.csv --text body", 1, "in.csv: no field 'body'. The fields are 'text'"),
+        ("in.csv data/other.csv -o out.csv", 1, "data/other.csv: no field 'text'"),
+        ("empty.csv -o out.csv", 1, "empty.csv: no rows"),
+        ("in.csv -o out.csv --format jsonl", 1, "in.csv:1: broken JSON"),
+        ("in.csv -o out.csv --delimiter ;;", 2, "--delimiter takes one character"),
+        ("in.csv -o out.csv --shard 2/2", 2, "shards count from 0"),
+        ("in.csv -o out.xlsx", 2, "out.xlsx: an output is .jsonl"),
+        ("in.csv -o - --output-format parquet", 2, "Parquet cannot be streamed"),
+        ("in.csv -o in.csv", 2, "in.csv is both an input and an output"),
+        ("in.csv -o link.csv", 2, "in.csv is both an input and an output"),
+        ("in.csv -o ./", 2, "in.csv is both an input and an output"),
+        ("in.csv -o out.csv --rejects in.csv", 2, "in.csv is both an input and an output"),
+        ("in.csv -o out.csv --rejects out.csv", 2, "out.csv would be written twice"),
+        ("data -o data/out/", 2, "is inside an input folder"),
+        ("in.csv in.txt -o out/ --output-format csv", 2, "in.csv and in.txt would both be written"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_touches_nothing(tmp_path, amxsmall_run, line, status, message):
+    (tmp_path / "data").mkdir()
+    files = {
+        "in.csv": "text\nhi\n",
+        "in.txt": "hi",
+        "empty.csv": "",
+        "out.csv": "old",
+        "data/other.csv": "x\n1\n",
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    (tmp_path / "link.csv").symlink_to("in.csv")
+    before = sorted(tmp_path.rglob("*"))
+    found, out, messages = amxsmall_run(line)
+    assert (found, out) == (status, "") and message in messages.splitlines()[-1]
+    assert sorted(tmp_path.rglob("*")) == before
+    assert {name: (tmp_path / name).read_text() for name in files} == files
+
+
+def test_a_pipe_through_two_workers(tmp_path):
+    corpus = write_corpus(tmp_path / "in.jsonl", 1000, bad_every=600)
+    with start("-", "-o", "-", "--workers", 2, stdin=subprocess.PIPE) as process:
+        out, messages = process.communicate(corpus.read_bytes())
+    assert [json.loads(line)["id"] for line in out.splitlines()] == [i for i in range(1000) if i != 599]
+    assert process.returncode == 3 and b"Rejected <stdin>:600" in messages and b"999 rows" in messages
+
+
+def test_a_field_too_late_for_the_header_of_a_pipe_is_reported(tmp_path):
+    content = write_corpus(tmp_path / "in.jsonl", 1000).read_bytes() + b'{"text": "z", "late": 1}'
+    with start("-", "-o", tmp_path / "out.csv", "--workers", 1, stdin=subprocess.PIPE) as process:
+        assert b"<stdin>:1001: the field 'late' is not in the header" in process.communicate(content)[1]
+    assert len((tmp_path / "out.csv").read_bytes().splitlines()) == 1001
+
+
+def test_a_reader_that_leaves_early_gets_no_traceback(tmp_path):
+    corpus = write_corpus(tmp_path / "in.jsonl", 5000)
+    with start(corpus, "-o", "-", "--workers", 2, "--text", "text") as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert process.stderr.read() == b""

@@ -1,0 +1,70 @@
+"""Against a real scheduler and two real workers, all on 127.0.0.1."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from amxsmall.errors import AmxsmallError
+from tests.corpus.stand_in import ROOT, FirstWord, rows_saved, run, wait_for, write_corpus
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    processes = []
+
+    def start(*arguments):
+        local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command = [sys.executable, "-m", "dask", *map(str, arguments), *local]
+        environment = os.environ | {"PYTHONPATH": str(ROOT), "DASK_TEMPORARY_DIRECTORY": str(tmp_path)}
+        processes.append(subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL))
+
+    try:
+        card = tmp_path / "scheduler.json"
+        start("scheduler", "--port", 0, "--scheduler-file", card)
+        wait_for(lambda: card.exists() and card.read_text().endswith("}"))
+        address = json.loads(card.read_text())["address"]
+        for _ in range(2):
+            start("worker", address, "--nthreads", 1, "--no-nanny")
+        with distributed.Client(address, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield address, processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_a_cluster_that_loses_one_worker_then_the_other_then_its_scheduler(tmp_path, cluster, monkeypatch):
+    address, (scheduler, *workers) = cluster
+    monkeypatch.setattr("amxsmall.corpus.cluster.POLL_SECONDS", 0.1)
+    corpus = write_corpus(tmp_path / "in.jsonl", 4000, bad_every=900)
+    local = run(corpus, tmp_path / "local.csv")
+
+    def run_and_kill(process, out):
+        before = rows_saved(out)
+        with ThreadPoolExecutor(1) as thread:
+            running = thread.submit(run, corpus, out, FirstWord(pause=0.03), scheduler=address)
+            wait_for(lambda: running.done() or rows_saved(out) > before + 300)
+            assert not running.done(), running.result()
+            process.kill()
+            return running.result()
+
+    assert run_and_kill(workers[0], tmp_path / "one.csv").totals == local.totals
+    assert (tmp_path / "one.csv").read_bytes() == (tmp_path / "local.csv").read_bytes()
+
+    monkeypatch.setattr("amxsmall.corpus.cluster.DESERTED_SECONDS", 0.5)
+    with pytest.raises(AmxsmallError, match="every worker is gone"):
+        run_and_kill(workers[1], tmp_path / "none.csv")
+
+    monkeypatch.setattr("amxsmall.corpus.cluster.CONNECT_SECONDS", 2)
+    monkeypatch.setattr("amxsmall.corpus.plan.Plan.settle_headers", lambda *_: scheduler.kill())
+    with pytest.raises(AmxsmallError, match="The cluster failed"):
+        run(corpus, tmp_path / "orphan.jsonl", scheduler=address)
+    with pytest.raises(AmxsmallError, match="no Dask scheduler answers"):
+        run(corpus, tmp_path / "orphan.jsonl", scheduler=address)

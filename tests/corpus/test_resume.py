@@ -1,0 +1,182 @@
+import os
+import random
+import resource
+import shutil
+import signal
+import time
+
+import pytest
+
+from amxsmall.errors import AmxsmallError, DataError, UsageError
+from amxsmall.tasks.annotation import PredictionOptions
+from amxsmall.text.rows.reader import read_rows
+from tests.corpus.stand_in import FirstWord, rows_saved, run, start, text_number, wait_for, write_corpus
+
+
+def visible_files(folder):
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return {name: file.read_bytes() for file in files if "/." not in (name := f"/{file.relative_to(folder)}")}
+
+
+def break_off(corpus, out, row=700, **settings):
+    with pytest.raises(AmxsmallError, match="told to fail"):
+        run(corpus, out, FirstWord(fail_on=text_number(row)), **settings)
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return write_corpus(tmp_path / "in.jsonl", 1000, bad_every=300)
+
+
+def test_twenty_kills_at_random_moments(tmp_path):
+    corpus = write_corpus(tmp_path / "in.jsonl", 30_000, bad_every=997)
+    unbroken = run(corpus, tmp_path / "unbroken/out.csv.gz")
+    out, moments = tmp_path / "killed/out.csv.gz", random.Random(0)
+    for kill in range(20):
+        before = rows_saved(out)
+        with start(corpus, "-o", out, "--workers", 1 + kill % 2, pause=0.02) as process:
+            if kill % 5:  # The others die while they start.
+                wait_for(lambda: rows_saved(out) > before)  # noqa: B023
+            time.sleep(moments.uniform(0, 0.15))
+            process.kill()
+            process.communicate()  # Returns once the workers, which share standard error, have gone too.
+        assert process.returncode == -signal.SIGKILL
+        assert not out.exists()
+    resumed = run(corpus, out, workers=2)
+    assert resumed.resumed_rows > 0 and resumed.totals == unbroken.totals
+    assert visible_files(out.parent) == visible_files(tmp_path / "unbroken")
+    assert [row.fields["id"] for row in read_rows([out])] == [str(i) for i in range(30_000) if (i + 1) % 997]
+    assert len(list(out.parent.iterdir())) == 2
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.parquet", "out/"])
+def test_a_failure_at_any_step_of_the_bookkeeping_is_survived(tmp_path, monkeypatch, out):
+    pytest.importorskip("pyarrow" if out == "out.parquet" else "csv")
+    for name in "ab":
+        write_corpus(tmp_path / f"in/{name}.jsonl", 70, bad_every=40)
+    run(tmp_path / "in", f"{tmp_path}/unbroken/{out}")
+    expected = visible_files(tmp_path / "unbroken")
+
+    def failing(function):
+        def call(*arguments, **options):
+            nonlocal countdown
+            if (countdown := countdown - 1) < 0:
+                raise KeyboardInterrupt
+            return function(*arguments, **options)
+
+        return call
+
+    for steps in range(100):
+        countdown = steps
+        with monkeypatch.context() as patch:
+            for name in "fsync", "replace", "unlink":
+                patch.setattr(os, name, failing(getattr(os, name)))
+            try:
+                run(tmp_path / "in", f"{tmp_path}/{steps}/{out}")
+                break
+            except KeyboardInterrupt:
+                pass
+        assert visible_files(tmp_path / str(steps)).items() <= expected.items()
+        run(tmp_path / "in", f"{tmp_path}/{steps}/{out}")
+        assert visible_files(tmp_path / str(steps)) == expected
+    assert 10 < steps < 99
+
+
+@pytest.mark.parametrize("extension", ["jsonl", "csv.gz", "parquet"])
+def test_a_run_goes_on_from_inside_a_file(tmp_path, corpus, extension):
+    pytest.importorskip("pyarrow" if extension == "parquet" else "csv")
+    run(corpus, source := tmp_path / f"source.{extension}", prefix="old_")
+    run(source, tmp_path / "unbroken.jsonl")
+    break_off(source, tmp_path / "out.jsonl")
+    # A model that fails on an early row shows that the row is not done again.
+    assert run(source, tmp_path / "out.jsonl", FirstWord(fail_on=text_number(400))).resumed_rows > 400
+    assert (tmp_path / "out.jsonl").read_bytes() == (tmp_path / "unbroken.jsonl").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"fingerprint": "two"}, "model"),
+        ({"prediction": PredictionOptions(precision="fp32")}, "precision"),
+        ({"keep": ("id",)}, "--keep"),
+        ({}, "input"),
+    ],
+)
+def test_a_change_is_noticed_not_mixed_in(tmp_path, corpus, change, named):
+    break_off(corpus, out := tmp_path / "out.jsonl")
+    if not change:
+        write_corpus(corpus, 900)
+    with pytest.raises(UsageError, match=f"different {named}.*--restart"):
+        run(corpus, out, **change)
+    assert rows_saved(out) > 0
+    assert run(corpus, out, restart=True, **change).resumed_rows == 0
+    run(corpus, tmp_path / "fresh.jsonl", **change)
+    assert out.read_bytes() == (tmp_path / "fresh.jsonl").read_bytes()
+
+
+def test_an_input_that_changes_during_the_run_is_noticed(tmp_path, corpus):
+    class Meddler(FirstWord):
+        def annotate(self, texts, options):
+            os.utime(corpus, (0, 0))
+            return super().annotate(texts, options)
+
+    with pytest.raises(DataError, match="changed while"):
+        run(corpus, tmp_path / "out.jsonl", Meddler())
+    assert not (tmp_path / "out.jsonl").exists()
+
+
+@pytest.mark.parametrize("name", ["checkpoint.json", "0.part", "rejects.part"])
+def test_damaged_state_means_starting_again(tmp_path, corpus, name):
+    break_off(corpus, tmp_path / "out.jsonl")
+    (tmp_path / ".out.jsonl.run" / name).write_text("{")
+    assert run(corpus, tmp_path / "out.jsonl").resumed_rows == 0
+    assert len((tmp_path / "out.jsonl").read_bytes().splitlines()) == 997
+
+
+def test_a_finished_folder_is_not_done_twice_unless_files_are_gone(tmp_path, corpus):
+    run(corpus, out := f"{tmp_path}/out/")
+    expected = visible_files(tmp_path / "out")
+    assert run(corpus, out).resumed_rows == 997
+    assert visible_files(tmp_path / "out") == expected
+    (tmp_path / "out/in.jsonl").unlink()
+    shutil.rmtree(tmp_path / "out/_rejects")
+    assert run(corpus, out).resumed_rows == 0
+    assert visible_files(tmp_path / "out") == expected
+
+
+def test_a_dead_worker_ends_the_run_and_loses_nothing(tmp_path, corpus):
+    with pytest.raises(AmxsmallError, match="A worker was killed by signal 9"):
+        run(corpus, tmp_path / "a/out.jsonl", FirstWord(die_on=text_number(900)), workers=2)
+    assert run(corpus, tmp_path / "a/out.jsonl").resumed_rows > 0
+    run(corpus, tmp_path / "b/out.jsonl")
+    assert visible_files(tmp_path / "a") == visible_files(tmp_path / "b")
+
+
+def test_a_second_run_is_refused_and_ctrl_c_is_quiet(tmp_path):
+    corpus, out = write_corpus(tmp_path / "in.jsonl", 3000), tmp_path / "a/out.jsonl"
+
+    def listen():  # A shell's background jobs inherit an ignored SIGINT.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with start(corpus, "-o", out, "--workers", 2, "--text", "text", pause=0.5, preexec_fn=listen) as first:
+        wait_for(lambda: rows_saved(out))
+        with pytest.raises(AmxsmallError, match="Another run is writing"):
+            run(corpus, out, restart=True)
+        first.send_signal(signal.SIGINT)
+        assert first.communicate() == (b"", b"amxsmall: interrupted\n")
+    assert run(corpus, out).resumed_rows > 0
+    run(corpus, tmp_path / "b/out.jsonl")
+    assert visible_files(tmp_path / "a") == visible_files(tmp_path / "b")
+
+
+def test_a_full_disk(tmp_path, corpus):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+
+    out = tmp_path / "a/out.jsonl"
+    with start(corpus, "-o", out, "--workers", 1, preexec_fn=limit) as process:
+        assert b"Make room, and the same command resumes" in process.communicate()[1].splitlines()[-1]
+    assert process.returncode == 1 and not out.exists()
+    assert run(corpus, out).resumed_rows > 0
+    run(corpus, tmp_path / "b/out.jsonl")
+    assert visible_files(tmp_path / "a") == visible_files(tmp_path / "b")

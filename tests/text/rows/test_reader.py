@@ -1,0 +1,226 @@
+import csv
+import gzip
+import io
+import json
+import tracemalloc
+from unittest.mock import patch
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from amxsmall.errors import DataError, UsageError
+from amxsmall.text.rows import blocks
+from amxsmall.text.rows.options import ReadOptions
+from amxsmall.text.rows.reader import Reject, Row, read_rows
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    """Each row's fields, and in the place of a reject its line and reason."""
+    monkeypatch.chdir(tmp_path)
+
+    def read(name, content, **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        rows = read_rows([name], ReadOptions(**options))
+        return [row.fields if isinstance(row, Row) else f"{row.place}: {row.reason}" for row in rows]
+
+    return read
+
+
+TABLE = [{"id": "007", "text": "café, please"}, {"id": "008", "text": "tea"}]
+CLEAN = 'id,text\n007,"café, please"\n008,tea\n'
+AS_SAVED = {
+    "clean": CLEAN,
+    "bom": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no final line end": CLEAN.rstrip(),
+    "semicolons": "id;text\n007;café, please\n008;tea\n",
+    "tabs": "id\ttext\n007\tcafé, please\n008\ttea\n",
+    "pipes": "id|text\n007|café, please\n008|tea\n",
+    "all quoted": '"id";"text"\n"007";"café, please"\n"008";"tea"\n',
+    "blank after delimiter": 'id, text\n007, "café, please"\n008, tea\n',
+    "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "blank rows": '\nid,text\n\n007,"café, please"\n  \n008,tea\n,\n\n',
+    "title": "Orders\n" + CLEAN,
+    "title as Excel pads it": "Orders,\n,\n" + CLEAN,
+    "title with a comma": "Orders, May\n\n" + CLEAN,
+    "title that is a usual name": "Review\n\n" + CLEAN,
+    "export details": "Exported: 2024-05-01\nBy: shop\n\n" + CLEAN,
+    "sep line": "sep=;\nid;text\n007;café, please\n008;tea\n",
+}
+
+
+@pytest.mark.parametrize("content", AS_SAVED.values(), ids=AS_SAVED)
+def test_a_table_as_people_save_it(read, content):
+    assert read("a.CSV", content) == TABLE
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (",text\n0,hi\n", [{"": "0", "text": "hi"}]),
+        ("text,text,text_2\na,b,c\n", [{"text": "a", "text_3": "b", "text_2": "c"}]),
+        ('text\n""\na;b\nc;d\n', [{"text": ""}, {"text": "a;b"}, {"text": "c;d"}]),
+        ("kind,words\nreview,hi\n", [{"kind": "review", "words": "hi"}]),
+        (
+            "id,words\r\r\n1,a\r\r\nreview,b\r\r\n",
+            [{"id": "1", "words": "a"}, {"id": "review", "words": "b"}],
+        ),
+        ("Orders\nid;words\n1;a, b\n2;c\n", [{"id": "1", "words": "a, b"}, {"id": "2", "words": "c"}]),
+        ("text,label\nshort\n", [{"text": "short", "label": None}]),
+        (
+            'id\ttext\n1\t"Hi" she said\n2\t5" nail\n',
+            [{"id": "1", "text": '"Hi" she said'}, {"id": "2", "text": '5" nail'}],
+        ),
+        ("text,label\n", []),
+        ("", []),
+    ],
+)
+def test_odd_tables(read, content, expected):
+    assert read("a.csv", content) == expected
+
+
+def test_a_flag_settles_what_is_ambiguous(read):
+    with pytest.raises(DataError, match=r"a\.csv.*--delimiter"):
+        read("a.csv", "a,b;c\n1,2;3\n")
+    assert read("a.csv", "a,b;c\n1,2;3\n", delimiter=";") == [{"a,b": "1,2", "c": "3"}]
+    with pytest.raises(DataError, match=r"line 1 or 4.*--header-line"):
+        read("a.csv", with_notes := "Exported,2024-05-01\nBy,shop\n\n" + CLEAN)
+    assert read("a.csv", with_notes, header_line=4) == TABLE
+    with pytest.raises(DataError, match="--format"):
+        read("a.dat", CLEAN)
+    assert read("a.dat", CLEAN, format="csv") == read("no_extension", CLEAN) == TABLE
+
+
+def test_other_encodings_are_named_and_never_guessed(read):
+    reject, row = read("a.csv", CLEAN.encode("cp1252"))
+    assert reject.startswith("a.csv:2: ") and "--encoding" in reject and row == TABLE[1]
+    assert read("a.csv", CLEAN.encode("cp1252"), encoding="cp1252") == TABLE
+    for content in CLEAN.encode("utf-16"), "numéro,text\n1,a\n".encode("cp1252"):
+        with pytest.raises(DataError, match="--encoding"):
+            read("a.csv", content)
+    assert read("a.csv", CLEAN.encode("utf-16"), encoding="utf-16") == TABLE
+    with pytest.raises(UsageError, match="--encoding"):
+        ReadOptions(encoding="klingon")
+
+
+def test_a_bad_table_row_costs_only_itself(read):
+    rows = read("a.csv", 'id,text\n1,"two\nlines"\n2,"open\n3,fine\n4,"a, b"\n5,c, d\n')
+    assert [row["id"] for row in rows if isinstance(row, dict)] == ["1", "3", "4"]
+    assert rows[1].startswith("a.csv:4: a quote") and rows[4].startswith("a.csv:7: 3 cells")
+
+
+def test_a_bad_json_row_costs_only_itself(read):
+    bad = [b'{"text": ', b"[1]", b'{"text": "\xff"}', b"[" * 100_000, b'{"a": 1} {"a": 2}']
+    rows = read("a.jsonl", b"\n".join([b'{"text": "a"}', b"", *bad, b'{"text": "b"}']))
+    assert [rows[0], rows[-1]] == [{"text": "a"}, {"text": "b"}]
+    assert [row.split(": ")[0] for row in rows[1:-1]] == [f"a.jsonl:{line}" for line in range(3, 8)]
+
+
+def test_json_arrays(read):
+    assert read("a.json", json.dumps(TABLE, indent=2)) == read("a.jsonl", json.dumps(TABLE)) == TABLE
+    assert read("a.json", "\n".join(map(json.dumps, TABLE))) == TABLE
+    assert read("a.json", " [ ]\n") == []
+    first, broken, last = read("a.json", '[\n{"a": 1},\n{"a": oops},\n{"a": 3}\n]')
+    assert (first, last) == ({"a": 1}, {"a": 3}) and broken.startswith("a.json:3: broken JSON")
+    first, cut = read("a.json", '[{"a": 1},')
+    assert first == {"a": 1} and "cut short" in cut
+
+
+def test_plain_text(read):
+    content = "one\x0cline\u2028still\r\n\n two \n"
+    assert read("a.txt", content) == [{"text": "one\x0cline\u2028still"}, {"text": " two "}]
+    assert read("a.md", content, format="document") == [{"file": "a.md", "text": content}]
+
+
+def serialise(format, texts, newline):
+    """The file's text, and the line on which each row begins."""
+    if format == "csv":
+        head, rows = "id,text" + newline, []
+        for i, text in enumerate(texts):
+            csv.writer(record := io.StringIO()).writerow([i, text])
+            rows.append(record.getvalue().removesuffix("\r\n") + newline)
+    else:
+        head, end = ("[", "," + newline) if format == "json" else ("", newline)
+        objects = [{"id": str(i), "text": text} for i, text in enumerate(texts)]
+        indent = 1 if format == "json" else None
+        rows = [json.dumps(fields, indent=indent, ensure_ascii=False) + end for fields in objects]
+    before = [head + "".join(rows[:i]) for i in range(len(rows))]
+    lines = [len(io.StringIO(text + "x", newline="").readlines()) for text in before]
+    content = head + "".join(rows)
+    return (content.rstrip(",\r\n") + "]" if format == "json" else content), lines
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl", "json"])
+@given(
+    texts=st.lists(st.text('a é,"\r\n\\[]{}', max_size=40), max_size=12),
+    newline=st.sampled_from(["\n", "\r\n"]),
+    block_size=st.integers(8, 90),
+    huge=st.lists(st.integers(0, 11), max_size=2),
+)
+def test_rows_and_lines_do_not_depend_on_the_cuts(tmp_path_factory, format, texts, newline, block_size, huge):
+    texts = [(text + "x") * 401 if i in huge else text for i, text in enumerate(texts)]
+    content, lines = serialise(format, texts, newline)
+    path = tmp_path_factory.getbasetemp() / f"cuts.{format}"
+    path.write_bytes(content.encode())
+    with patch.multiple(blocks, BLOCK_SIZE=block_size, MAX_ROW_CHARACTERS=400):
+        rows = list(read_rows([str(path)]))
+    assert [isinstance(row, Reject) for row in rows] == [i in huge for i in range(len(texts))]
+    for i, row in enumerate(rows):
+        if isinstance(row, Row):
+            assert (row.fields, row.place) == ({"id": str(i), "text": texts[i]}, f"{path}:{lines[i]}")
+        else:
+            assert "limit of 400" in row.reason
+
+
+def test_a_huge_row_is_refused_in_bounded_memory(read, monkeypatch):
+    monkeypatch.setattr(blocks, "MAX_ROW_CHARACTERS", 1_000_000)
+    content = gzip.compress(b"before\n" + b"x" * 30_000_000 + b"\nafter\n", compresslevel=1)
+    tracemalloc.start()
+    before, huge, after = read("a.txt.gz", content)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (before, after) == ({"text": "before"}, {"text": "after"})
+    assert huge.startswith("a.txt.gz:2: the row is longer")
+    assert peak < 8_000_000
+
+
+@pytest.mark.parametrize("extension", ["gz", "zst"])
+def test_archives_whole_and_truncated(read, extension):
+    compress = gzip.compress if extension == "gz" else pytest.importorskip("zstandard").compress
+    expected = [{"text": f"row {i * i}"} for i in range(40_000)]
+    content = "".join(row["text"] + "\n" for row in expected).encode()
+    packed = compress(content[:1001]) + compress(content[1001:])
+    assert read(f"a.txt.{extension}", packed) == expected
+    *good, damage = read(f"a.txt.{extension}", packed[: len(packed) * 3 // 4])
+    assert len(good) > 15_000 and good == expected[: len(good)]
+    assert damage.startswith(f"a.txt.{extension}:{len(good) + 1}: the archive is cut short")
+    with_header = read(f"a.csv.{extension}", b"text\nnot an archive\n")
+    assert len(with_header) == 1 and "damaged" in with_header[0]
+
+
+def test_folders_and_globs(tmp_path, caplog):
+    for name in ["b.txt", "a/2.txt", "a/1.txt", "_SUCCESS", ".hidden/c.txt", "notes.md", "[x].txt"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+
+    def texts(*names):
+        return [row.fields["text"] for row in read_rows([str(tmp_path / name) for name in names])]
+
+    assert texts("") == ["[x].txt", "a/1.txt", "a/2.txt", "b.txt"]
+    assert "notes.md" in caplog.text
+    assert texts("b.txt", "**/?.txt", "[x].txt") == ["b.txt", "a/1.txt", "a/2.txt", "[x].txt"]
+    with pytest.raises(DataError, match=r"\*\.csv: no such file"):
+        texts("*.csv")
+
+
+def test_parquet(read):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    pq.write_table(pa.Table.from_pylist(TABLE), file := io.BytesIO(), row_group_size=1)
+    assert read("a.parquet", file.getvalue()) == TABLE
+    with pytest.raises(DataError, match=r"a\.parquet: not a whole Parquet file"):
+        read("a.parquet", file.getvalue()[:-20])
+    damage, row = read("a.parquet", b"PAR1" + b"\xff" * 20 + file.getvalue()[24:])
+    assert damage.startswith("a.parquet:1: rows 1 to 1 are damaged") and row == TABLE[1]
