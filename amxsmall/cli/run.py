@@ -85,7 +85,7 @@ def execute(args: argparse.Namespace) -> Report:
         "rows_per_second": totals.rows / summary.seconds,
         "tokens_per_second": totals.tokens / summary.seconds,
         "skipped_network": totals.skipped_network / max(totals.rows, 1),
-        "backend": model.backend,
+        "backend": summary.backend,
         "precision": args.precision,
         "label_counts": dict(sorted(totals.label_counts.items(), key=lambda item: (-item[1], item[0]))),
     }

@@ -7,7 +7,7 @@ from typing import Any
 
 from amxsmall.corpus.inputs import Piece
 from amxsmall.corpus.settings import Model
-from amxsmall.errors import AmxsmallError, DataError
+from amxsmall.errors import DataError
 from amxsmall.tasks.annotation import Annotations, PredictionOptions
 from amxsmall.text.rows.fields import field_value, text_of
 from amxsmall.text.rows.row import Reject, Row
@@ -49,6 +49,7 @@ class Result:
     encoded: list[tuple[int, bytes]]  # For each step, its output and what to append to it.
     rejects: list[Reject]
     totals: Totals
+    backend: str
     position: tuple[int, int]
     bytes_read: int
 
@@ -65,7 +66,6 @@ class Job:
     keep: tuple[str, ...] | None
 
     def run(self, steps: Sequence[Step]) -> Result:
-        self._check_backend()
         texts: list[str] = []
         rejects: list[Reject] = []
         rows_of_steps = [self._accept(step, texts, rejects) for step in steps]
@@ -80,7 +80,9 @@ class Job:
             encoded.append((step.output, self._encode(step, rows, added)))
             start += len(rows)
         totals = Totals(len(texts), len(rejects), found.tokens, found.skipped_network, found.label_counts)
-        return Result(encoded, rejects, totals, steps[-1].position, steps[-1].bytes_read)
+        return Result(
+            encoded, rejects, totals, self.model.backend(), steps[-1].position, steps[-1].bytes_read
+        )
 
     def survey(self, pieces: Sequence[Piece]) -> list[str]:
         """The names of the fields in these pieces, in order of appearance."""
@@ -124,14 +126,3 @@ class Job:
         from amxsmall.text.rows.parquet_writer import spool_block
 
         return spool_block(step.piece.block, rows, step.columns, added, self.added)
-
-    def _check_backend(self) -> None:
-        if self.model.backend is None:
-            return
-        from amxsmall.kernels import backend
-
-        if (here := backend.current().name) != self.model.backend:
-            raise AmxsmallError(
-                f"A worker has the {here} backend and this run {self.model.backend}, and their results "
-                "may differ. Force the same one on every machine with AMXSMALL_BACKEND."
-            )

@@ -1,6 +1,7 @@
 """Everything that is settled before the first row is annotated, so that a mistake shows at once."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import islice
@@ -17,9 +18,11 @@ from amxsmall.text.rows.fields import TEXT_FIELDS, choose_field
 from amxsmall.text.rows.paths import find_files
 from amxsmall.text.rows.row import Reject, Row
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PREVIEW_BLOCKS = 4
+NOTICEABLE_BYTES = 20_000_000
 FILE_OVERHEAD = 256  # Counted for each block of a task, so that a task of tiny files stays small too.
 
 
@@ -51,7 +54,6 @@ class Plan:
         self.identity: dict[str, Any] = {
             "version of amxsmall": __version__,
             "model": model.fingerprint,
-            "backend": model.backend,
             "input": hashlib.sha256(ascii(stamps).encode()).hexdigest(),
             "--text": text_field,
             "--keep": keep and list(keep),
@@ -95,6 +97,8 @@ class Plan:
             return columns
         if input.is_pipe:
             return self.job.survey([Piece(block) for block in islice(input.preview(), PREVIEW_BLOCKS)])
+        if input.size > NOTICEABLE_BYTES:
+            log.info("Reading %s once to find its fields; --keep would spare this.", input.path)
         tasks = _gather(input.pieces(), workers.task_size, lambda piece: piece)
         return list({name: None for names in workers.map(Job.survey, tasks) for name in names})
 

@@ -32,6 +32,7 @@ class Summary:
     """Of the whole run, earlier attempts included."""
 
     totals: Totals
+    backend: str | None  # None for a shard that had nothing to do.
     seconds: float
     resumed_rows: int  # Written by earlier attempts.
     rejects: Path | None  # Where the rejected rows are listed, if any are.
@@ -62,7 +63,7 @@ def run_corpus(
             advice = "Make room, and the same command resumes the run."
             raise AmxsmallError(f"{output}: {os.strerror(error.errno)}. {advice}") from error
     rejects = plan.destination.rejects if done.totals.rejected else None
-    return Summary(done.totals, time.monotonic() - started, resumed_rows, rejects)
+    return Summary(done.totals, done.backend, time.monotonic() - started, resumed_rows, rejects)
 
 
 def _work(plan: Plan, sink: FileSink | StreamSink, settings: RunSettings, started: float) -> None:
@@ -75,6 +76,11 @@ def _work(plan: Plan, sink: FileSink | StreamSink, settings: RunSettings, starte
         plan.settle_headers(workers)
         sink.begin()
         for result in workers.map(Job.run, plan.tasks(done.position, workers.task_size)):
+            if done.backend not in (None, result.backend):
+                raise AmxsmallError(
+                    f"This run began on the {done.backend} backend, and a worker has {result.backend}, whose "
+                    "results differ slightly. Use one kind of machine, or start again with --restart."
+                )
             if first := next(iter(result.rejects), None):
                 if settings.strict:
                     raise DataError(f"{first.place}: {first.reason}.")
@@ -83,7 +89,7 @@ def _work(plan: Plan, sink: FileSink | StreamSink, settings: RunSettings, starte
                     log.warning("First rejected row: %s: %s.", first.place, first.reason)
             if done.totals.rows and not bar.n:
                 bar.n = bar.last_print_n = result.bytes_read  # Earlier attempts are no part of the rate.
-            done.seconds = time.monotonic() - started
+            done.backend, done.seconds = result.backend, time.monotonic() - started
             sink.write(result)
             bar.set_postfix_str(f"{done.totals.rows / done.seconds:,.0f} rows/s", refresh=False)
             bar.update(result.bytes_read - bar.n)

@@ -1,5 +1,6 @@
 """What a run is told: the model and the settings."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from amxsmall.errors import UsageError
@@ -7,21 +8,26 @@ from amxsmall.tasks.annotation import Annotator, PredictionOptions
 from amxsmall.text.rows.options import ReadOptions
 
 
+def current_backend() -> str:
+    from amxsmall.kernels import backend
+
+    return backend.current().name
+
+
 @dataclass(frozen=True)
 class Model:
     annotator: Annotator
     fingerprint: str  # Tells a resumed run whether this is the model that it began with.
     text_field: str | None = None
-    backend: str | None = None  # None for an annotator that does not use our kernels.
+    backend: Callable[[], str] = current_backend  # Workers call it, since theirs may not be this machine's.
 
     @classmethod
     def load(cls, name_or_folder: str) -> "Model":
-        from amxsmall.kernels import backend
         from amxsmall.model.folder import fingerprint
         from amxsmall.tasks.loading import load
 
         annotator = load(name_or_folder)
-        return cls(annotator, fingerprint(name_or_folder), annotator.text_field, backend.current().name)
+        return cls(annotator, fingerprint(name_or_folder), annotator.text_field)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ CHECKPOINT = "checkpoint.json"
 @dataclass
 class Checkpoint:
     identity: dict[str, Any]  # All that shapes the output.
+    backend: str | None = None  # Known from the first result on.
     position: tuple[int, int] = (0, 0)  # An input, and how many of its pieces are done.
     output: int = 0  # The output being written. Those before it are complete.
     output_bytes: int = 0

@@ -6,7 +6,7 @@ import pytest
 
 from amxsmall.cli.main import main
 from amxsmall.corpus.settings import Model
-from tests.corpus.stand_in import FirstWord, read_jsonl, start, write_corpus
+from tests.corpus.stand_in import model, read_jsonl, start, write_corpus
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def amxsmall_run(tmp_path, monkeypatch, capsys):
     """Runs in `tmp_path` with a stand-in for the model. Returns the status, the output and the messages."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    monkeypatch.setattr(Model, "load", lambda name: Model(FirstWord(), name, text_field="words"))
+    monkeypatch.setattr(Model, "load", lambda name: model(text_field="words"))
     return lambda line: (main(["run", "model", "--workers", "1", *line.split()]), *capsys.readouterr())
 
 
@@ -26,7 +26,7 @@ def test_the_summary(tmp_path, amxsmall_run):
     figures = json.loads(amxsmall_run("in.csv -o out.csv --json --precision fp32")[1])
     expected = {"rows": 4, "rejected": 0, "tokens": 5, "skipped_network": 0.25, "precision": "fp32"}
     assert figures.items() >= (expected | {"label_counts": {"c": 2, "a": 1}}).items()
-    assert figures["tokens_per_second"] == 5 / figures["seconds"] and "backend" in figures
+    assert figures["tokens_per_second"] == 5 / figures["seconds"] and figures["backend"] == "words"
 
 
 def test_bad_rows_exit_3_or_under_strict_1(tmp_path, amxsmall_run):

@@ -8,6 +8,7 @@ import sys
 import time
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from amxsmall.corpus.runner import run_corpus
@@ -42,12 +43,15 @@ class FirstWord:
         return Annotations(columns, tokens, labels.count("a"), Counter(filter(None, labels)))
 
 
-def run(inputs, output, annotator=None, fingerprint="one", **settings):
+def model(annotator=None, fingerprint="one", backend="words", text_field=None):
+    return Model(annotator or FirstWord(), fingerprint, text_field, partial(str, backend))
+
+
+def run(inputs, output, annotator=None, fingerprint="one", backend="words", **settings):
     if "scheduler" not in settings:
         settings.setdefault("workers", 1)
     inputs = inputs if isinstance(inputs, list) else [inputs]
-    model = Model(annotator or FirstWord(), fingerprint)
-    return run_corpus(model, list(map(str, inputs)), str(output), RunSettings(**settings))
+    return run_corpus(model(annotator, fingerprint, backend), inputs, output, RunSettings(**settings))
 
 
 def text_number(i):
@@ -105,5 +109,5 @@ if __name__ == "__main__":
     from tests.corpus import stand_in  # Workers cannot unpickle a class of __main__.
 
     make_small(lambda name, value: setattr(resolve_name(name.rpartition(".")[0]), name.split(".")[-1], value))
-    Model.load = lambda pause: Model(stand_in.FirstWord(float(pause)), "one")
+    Model.load = lambda pause: model(stand_in.FirstWord(float(pause)))
     sys.exit(main())

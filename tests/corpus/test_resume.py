@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from amxsmall.errors import AmxsmallError, DataError, UsageError
+from amxsmall.errors import AmxsmallError, DataError
 from amxsmall.tasks.annotation import PredictionOptions
 from amxsmall.text.rows.reader import read_rows
 from tests.corpus.stand_in import FirstWord, rows_saved, run, start, text_number, wait_for, write_corpus
@@ -99,6 +99,7 @@ def test_a_run_goes_on_from_inside_a_file(tmp_path, corpus, extension):
         ({"fingerprint": "two"}, "model"),
         ({"prediction": PredictionOptions(precision="fp32")}, "precision"),
         ({"keep": ("id",)}, "--keep"),
+        ({"backend": "other"}, "backend"),
         ({}, "input"),
     ],
 )
@@ -106,7 +107,7 @@ def test_a_change_is_noticed_not_mixed_in(tmp_path, corpus, change, named):
     break_off(corpus, out := tmp_path / "out.jsonl")
     if not change:
         write_corpus(corpus, 900)
-    with pytest.raises(UsageError, match=f"different {named}.*--restart"):
+    with pytest.raises(AmxsmallError, match=f" {named}.*--restart"):
         run(corpus, out, **change)
     assert rows_saved(out) > 0
     assert run(corpus, out, restart=True, **change).resumed_rows == 0

@@ -19,7 +19,7 @@ from amxsmall.text.rows.options import MAX_ROW_CHARACTERS, ReadOptions
 from amxsmall.text.rows.parquet import Batches, read_batches
 from amxsmall.text.rows.paths import STANDARD_STREAM, FileName
 from amxsmall.text.rows.row import Reject, Row
-from amxsmall.text.rows.stream import TextStream
+from amxsmall.text.rows.stream import TextStream, count_line_ends
 
 log = logging.getLogger(__name__)
 
@@ -94,6 +94,7 @@ def _cut(stream: TextStream, layout: Lines) -> Iterator[tuple[int, str | Reject]
         elif size <= MAX_ROW_CHARACTERS:
             size = min(4 * size, MAX_ROW_CHARACTERS + 1)
         else:
+            line += count_line_ends(window[: len(window) - len(window.lstrip())])
             del window
             more_follows = _skip_row(stream, layout)
             reason = f"the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters"

@@ -1,6 +1,7 @@
 """CSV and TSV rows, whose quoted cells may hold line breaks."""
 
 import csv
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,13 +13,11 @@ from amxsmall.text.rows.options import MAX_ROW_CHARACTERS
 from amxsmall.text.rows.row import Reject, Row
 from amxsmall.text.rows.stream import BAD_BYTES
 
-LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n|)|\r\n?|\n")
-
 
 def split_records(text: str, delimiter: str, padded: bool = False) -> Iterator[tuple[int, list[str] | None]]:
     """Each record's line, from 0, and its cells. A line whose quotes do not pair up has None."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    lines = LINE.findall(text)
+    lines = io.StringIO(text, newline="").readlines()
     line = 0
     while line < len(lines):
         start = line
@@ -66,6 +65,8 @@ class Delimited(Lines):
                 rows.append(
                     Reject(place, "a quote is not closed, or one inside a quoted cell is not doubled")
                 )
+            elif len(cells) == width and cells and cells[0].strip() and not has_bad_bytes:
+                rows.append(Row(dict(zip_longest(names, cells)), place))  # The usual case, so it goes first.
             elif not (joined := "".join(cells)).strip() and (cells != [""] or width > 1):
                 continue  # A blank row. But in a table of one column, "" is an empty text.
             elif has_bad_bytes and BAD_BYTES in joined:

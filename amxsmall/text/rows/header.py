@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from amxsmall.errors import DataError
-from amxsmall.text.rows.delimited import LINE, Delimited, split_records
+from amxsmall.text.rows.delimited import Delimited, split_records
 from amxsmall.text.rows.fields import TEXT_FIELDS, fold
 from amxsmall.text.rows.options import ReadOptions
 from amxsmall.text.rows.stream import BAD_BYTES, TextStream
 
+LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n|)|\r\n?|\n")
 DELIMITERS = ",;\t|"
 SAMPLE_CHARACTERS = 1 << 17
 SAMPLE_RECORDS = 50

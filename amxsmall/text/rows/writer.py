@@ -7,7 +7,8 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
+from json.encoder import encode_basestring
+from types import NoneType, SimpleNamespace
 from typing import Any
 
 from amxsmall.errors import UsageError, import_extra
@@ -41,18 +42,23 @@ class OutputFormat:
         return self._pack(self._table_lines([columns]) if self.is_table else [])
 
     def encode(self, rows: Sequence[Row], header: Sequence[str], added: Mapping[str, list[Any]]) -> bytes:
-        """The rows' fields, which for a table are those in its `header`, and then the `added` columns."""
-        if self.is_table:
-            kept = [[as_text(row.fields.get(name)) for row in rows] for name in header]
-            ours = [map(_harmless, values) for values in added.values()]
-            return self._pack(self._table_lines(zip(*kept, *ours, strict=True)))
-        members = [map(f"{as_json(name)}: ".__add__, map(as_json, values)) for name, values in added.items()]
-        # Splicing ours into the object's own text leaves every digit and escape of it as it was.
-        heads = [(row.json or as_json(row.fields))[:-1] + ", " if row.fields else "{" for row in rows]
-        tails = map(", ".join, zip(*members, strict=True))
-        return self._pack([f"{head}{tail}}}" for head, tail in zip(heads, tails, strict=True)])
+        """The fields of one block's rows, which for a table are those in `header`, then the `added` columns.
 
-    def _table_lines(self, records: Iterable[Iterable[str]]) -> list[str]:
+        It goes column by column, since a column of one type needs no decision for each value.
+        """
+        if self.is_table:
+            kept = [_cells([row.fields.get(name) for row in rows]) for name in header]
+            ours = [_cells(_defused(values)) for values in added.values()]
+            return self._pack(self._table_lines(zip(*kept, *ours, strict=True)))
+        members = [_members(name, values) for name, values in added.items()]
+        if rows and rows[0].json:
+            # Splicing ours into the object's own text leaves its every digit and escape as it was.
+            members.insert(0, [row.json[1:-1] for row in rows if row.json])
+        elif rows:
+            members[:0] = [_members(name, [row.fields[name] for row in rows]) for name in rows[0].fields]
+        return self._pack([f"{{{inside}}}" for inside in map(", ".join, zip(*members, strict=True))])
+
+    def _table_lines(self, records: Iterable[Iterable[Any]]) -> list[str]:
         lines: list[str] = []
         delimiter = "," if self.name == "csv" else "\t"
         csv.writer(SimpleNamespace(write=lines.append), delimiter=delimiter).writerows(records)
@@ -70,8 +76,6 @@ class OutputFormat:
 
 
 def as_json(value: Any) -> str:
-    if type(value) is float and value - value == 0:
-        return repr(value)  # Every row has a confidence, and the encoder takes long to set up.
     try:
         return _encode_json(value)
     except ValueError:
@@ -95,8 +99,21 @@ def _spell(value: Any) -> str:
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 
-def _harmless(value: Any) -> str:
-    return "'" + value if isinstance(value, str) and FORMULA.match(value) else as_text(value)
+def _members(name: str, values: list[Any]) -> list[str]:
+    """`"name": value` for each value."""
+    types, key = set(map(type, values)), as_json(name)
+    if types <= {int, float} and all(value - value == 0 for value in values):  # Neither NaN nor infinite.
+        return [f"{key}: {value!r}" for value in values]
+    return [f"{key}: {text}" for text in map(encode_basestring if types == {str} else as_json, values)]
+
+
+def _cells(values: list[Any]) -> list[Any]:
+    """The csv module spells these types as `as_text` does."""
+    return values if set(map(type, values)) <= {str, int, float, NoneType} else list(map(as_text, values))
+
+
+def _defused(values: list[Any]) -> list[Any]:
+    return ["'" + value if isinstance(value, str) and FORMULA.match(value) else value for value in values]
 
 
 _encode_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_spell).encode

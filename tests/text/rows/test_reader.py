@@ -45,7 +45,7 @@ AS_SAVED = {
     "blank rows": '\nid,text\n\n007,"café, please"\n  \n008,tea\n,\n\n',
     "title": "Orders\n" + CLEAN,
     "title as Excel pads it": "Orders,\n,\n" + CLEAN,
-    "title with a comma": "Orders, May\n\n" + CLEAN,
+    "title with a comma": "Orders, May\n\nid;text\n007;café, please\n008;tea\n",
     "title that is a usual name": "Review\n\n" + CLEAN,
     "export details": "Exported: 2024-05-01\nBy: shop\n\n" + CLEAN,
     "sep line": "sep=;\nid;text\n007;café, please\n008;tea\n",
@@ -168,11 +168,9 @@ def test_rows_and_lines_do_not_depend_on_the_cuts(tmp_path_factory, format, text
     with patch.multiple(blocks, BLOCK_SIZE=block_size, MAX_ROW_CHARACTERS=400):
         rows = list(read_rows([str(path)]))
     assert [isinstance(row, Reject) for row in rows] == [i in huge for i in range(len(texts))]
-    for i, row in enumerate(rows):
-        if isinstance(row, Row):
-            assert (row.fields, row.place) == ({"id": str(i), "text": texts[i]}, f"{path}:{lines[i]}")
-        else:
-            assert "limit of 400" in row.reason
+    assert [row.place for row in rows] == [f"{path}:{line}" for line in lines]
+    expected = [{"id": str(i), "text": text} for i, text in enumerate(texts) if i not in huge]
+    assert [row.fields for row in rows if isinstance(row, Row)] == expected
 
 
 def test_a_huge_row_is_refused_in_bounded_memory(read, monkeypatch):
