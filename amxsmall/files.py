@@ -1,0 +1,32 @@
+"""Writing so that a final name never holds half of anything."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a name beside `path`. The file or folder written there becomes `path` if the block succeeds."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield draft
+        for file in draft.iterdir() if draft.is_dir() else [draft]:
+            with file.open("rb+") as written:
+                os.fsync(written.fileno())
+        if draft.is_dir() and path.is_dir():
+            # A rename cannot replace a full folder. A kill between these two leaves the old one whole.
+            previous = path.rename(draft.with_suffix(".previous"))
+            draft.rename(path)
+            shutil.rmtree(previous)
+        else:
+            draft.replace(path)
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,125 @@
+"""The table of kernels. It starts as the NumPy references, and each faster backend overrides entries."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from amxsmall.errors import UsageError
+from amxsmall.kernels import activation, adamw, amx, attention, mixing, norm, rotary, scan
+from amxsmall.kernels.gemm import PanelMatrix, ReferenceMatrix
+from amxsmall.kernels.gemm_amx import AmxBf16Matrix, AmxInt8Matrix, RoundedMatrix
+from amxsmall.kernels.gemm_int8 import PanelInt8Matrix, ReferenceInt8Matrix
+from amxsmall.kernels.target import INSTRUCTION_SET
+
+Kernel = Callable[..., Any]
+
+
+class PackedMatrix(Protocol):
+    """The right-hand side of a product, laid out once for as many products as follow."""
+
+    def multiply(self, a_MK: np.ndarray) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Kernels take C-contiguous float32 arrays and trust their shapes; the references take any float."""
+
+    name: str
+    packers: Mapping[str, Callable[[np.ndarray], PackedMatrix]]
+    training_precision: str = "fp32"
+    rms_norm: Kernel = norm.rms_norm_reference
+    rms_norm_backward: Kernel = norm.rms_norm_backward_reference
+    gate: Kernel = activation.gate_reference
+    gate_backward: Kernel = activation.gate_backward_reference
+    softmax: Kernel = activation.softmax_reference
+    rotate: Kernel = rotary.rotate_reference
+    attend: Kernel = attention.attend_reference
+    attend_backward: Kernel = attention.attend_backward_reference
+    scan: Kernel = scan.scan_reference
+    sum_by_slot: Kernel = mixing.sum_by_slot_reference
+    mix_neighbours: Kernel = mixing.mix_neighbours_reference
+    lagged_products: Kernel = mixing.lagged_products_reference
+    adamw: Kernel = adamw.adamw_reference
+
+    def pack(self, b_KN: np.ndarray, precision: str) -> PackedMatrix:
+        if precision not in self.packers:
+            raise UsageError(f"unknown precision {precision!r}; choose from {', '.join(self.packers)}")
+        return self.packers[precision](b_KN)
+
+
+NUMPY = Backend(
+    name="numpy",
+    packers={
+        "fp32": ReferenceMatrix,
+        "bf16": partial(RoundedMatrix, pack=ReferenceMatrix),
+        "int8": ReferenceInt8Matrix,
+    },
+)
+NUMBA = replace(
+    NUMPY,
+    name=f"numba-{INSTRUCTION_SET}",
+    packers={"fp32": PanelMatrix, "bf16": partial(RoundedMatrix, pack=PanelMatrix), "int8": PanelInt8Matrix},
+    rms_norm=norm.rms_norm,
+    rms_norm_backward=norm.rms_norm_backward,
+    gate=activation.gate,
+    gate_backward=activation.gate_backward,
+    softmax=activation.softmax,
+    rotate=rotary.rotate,
+    attend=attention.attend,
+    attend_backward=attention.attend_backward,
+    scan=scan.scan,
+    sum_by_slot=mixing.sum_by_slot,
+    mix_neighbours=mixing.mix_neighbours,
+    lagged_products=mixing.lagged_products,
+    adamw=adamw.adamw,
+)
+AMX = replace(
+    NUMBA,
+    name="amx",
+    packers={**NUMBA.packers, "bf16": AmxBf16Matrix, "int8": AmxInt8Matrix},
+    training_precision="bf16",
+)
+
+_chosen: Backend | None = None
+
+
+def available() -> dict[str, Backend]:
+    """The backends that can run here, fastest first."""
+    return ({"amx": AMX} if amx.status().usable else {}) | {"numba": NUMBA, "numpy": NUMPY}
+
+
+def current() -> Backend:
+    """The backend that AMXSMALL_BACKEND names, or else the fastest."""
+    global _chosen
+    if _chosen is None:
+        _chosen = _named(os.environ.get("AMXSMALL_BACKEND") or next(iter(available())))
+    return _chosen
+
+
+def for_array(x: np.ndarray) -> Backend:
+    """Only the references can do float64, which gradient checks need."""
+    return current() if x.dtype == np.float32 else NUMPY
+
+
+@contextmanager
+def using(name: str) -> Iterator[Backend]:
+    """Force a backend, in every thread, for the length of a block."""
+    global _chosen
+    before, _chosen = _chosen, _named(name)
+    try:
+        yield _chosen
+    finally:
+        _chosen = before
+
+
+def _named(name: str) -> Backend:
+    for short_name, backend in available().items():
+        if name in (short_name, backend.name):
+            return backend
+    reason = f" ({amx.status().reason})" if name == "amx" else ""
+    raise UsageError(f"the backend {name!r} cannot run here{reason}; choose from {', '.join(available())}")

@@ -1,0 +1,212 @@
+"""Vectors and pointers for Numba, so that a kernel can say what stays in registers.
+
+A Vector is an LLVM vector of any length. LLVM spreads it over as many of the host's registers as it
+needs: 16 floats are one register with AVX-512, two with AVX2 and four with NEON. Each intrinsic here
+returns its type and a function that emits its instructions. Nothing checks bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+# These exist only inside compiled code, where mypy cannot follow.
+Pointer = Any
+Lanes = Any
+
+I32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: types.Type, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def primitive(definition: Callable[..., Any]) -> Any:
+    return intrinsic(prefer_literal=True)(definition)
+
+
+def call(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
+    """Emit a call to one of LLVM's own intrinsics."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """Emit a * b + c: one instruction where the host has it, and never a library call."""
+    suffix = f"v{a.type.count}f32" if isinstance(a.type, ir.VectorType) else "f32"
+    return call(builder, f"llvm.fmuladd.{suffix}", a.type, a, b, c)
+
+
+def shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+    """Emit a vector of the chosen lanes of a and b laid end to end."""
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(lanes)), lanes))
+
+
+def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, I32(0))
+    return shuffle(builder, first, first, [0] * lanes)
+
+
+@primitive
+def pointer_to(typing: Any, array: Any) -> Any:
+    """The array's first element. The kernel's caller must keep the array alive."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.make_array(array)(context, builder, values[0]).data
+
+    return types.CPointer(array.dtype)(array), emit
+
+
+@primitive
+def ahead(typing: Any, pointer: Any, elements: Any) -> Any:
+    """A pointer so many elements further on."""
+    return pointer(pointer, types.intp), lambda context, builder, _, values: builder.gep(
+        values[0], values[1:]
+    )
+
+
+@primitive
+def zeros(typing: Any, dtype: Any, lanes: Any) -> Any:
+    """A vector of zeros. `lanes` must be a constant."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = Vector(dtype.instance_type, lanes.literal_value)
+    return vector(dtype, lanes), lambda context, *_: context.get_value_type(vector)(None)
+
+
+@primitive
+def splat(typing: Any, scalar: Any, like: Any) -> Any:
+    """The scalar in every lane of a vector of the same type as `like`."""
+    return like(like.dtype, like), lambda context, builder, _, values: _repeat(builder, values[0], like.lanes)
+
+
+@primitive
+def load(typing: Any, pointer: Any, offset: Any, like: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), values[2].type.as_pointer())
+        return builder.load(address, align=4)
+
+    return like(pointer, types.intp, like), emit
+
+
+@primitive
+def store(typing: Any, pointer: Any, offset: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), values[2].type.as_pointer())
+        builder.store(values[2], address, align=4)
+
+    return types.void(pointer, types.intp, vector), emit
+
+
+@primitive
+def store_bytes(typing: Any, pointer: Any, offset: Any, floats: Any) -> Any:
+    """Store floats from 0 to 255 as bytes, without their fractions."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        narrow = builder.fptoui(values[2], ir.VectorType(ir.IntType(8), floats.lanes))
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), narrow.type.as_pointer())
+        builder.store(narrow, address, align=1)
+
+    return types.void(pointer, types.intp, floats), emit
+
+
+@primitive
+def lane(typing: Any, vector: Any, index: Any) -> Any:
+    return vector.dtype(vector, types.intp), lambda context, builder, _, values: builder.extract_element(
+        *values
+    )
+
+
+@primitive
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    return a(a, a, a), lambda context, builder, _, values: multiply_add(builder, *values)
+
+
+@primitive
+def maximum(typing: Any, a: Any, b: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *values), *values)
+
+    return a(a, a), emit
+
+
+@primitive
+def absolute(typing: Any, a: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return call(builder, f"llvm.fabs.v{a.lanes}f32", values[0].type, values[0])
+
+    return a(a), emit
+
+
+@primitive
+def keep_lanes(typing: Any, vector: Any, first: Any, last: Any, filler: Any) -> Any:
+    """The vector in lanes first to last inclusive, and the scalar `filler` in the others."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        low, high, fill = (_repeat(builder, value, vector.lanes) for value in values[1:])
+        index = low.type(list(range(vector.lanes)))
+        inside = builder.and_(builder.icmp_signed(">=", index, low), builder.icmp_signed("<=", index, high))
+        return builder.select(inside, values[0], fill)
+
+    return vector(vector, types.int32, types.int32, vector.dtype), emit
+
+
+@primitive
+def to_float(typing: Any, integers: Any) -> Any:
+    floats = Vector(types.float32, integers.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.sitofp(values[0], context.get_value_type(floats))
+
+    return floats(integers), emit
+
+
+def _across_lanes(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """Fold a vector in halves until one number is left. The order is the same on every host."""
+
+    @primitive
+    def fold(typing: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            value = values[0]
+            while half := value.type.count // 2:
+                low, high = (shuffle(builder, value, value, list(range(at, at + half))) for at in (0, half))
+                value = combine(builder, low, high)
+            return builder.extract_element(value, I32(0))
+
+        return vector.dtype(vector), emit
+
+    return fold
+
+
+lane_sum = _across_lanes(lambda builder, a, b: builder.fadd(a, b))
+lane_max = _across_lanes(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+def _define_arithmetic(symbol: Any, on_floats: str, on_integers: str) -> None:
+    @type_callable(symbol)
+    def result_type(typing: Any) -> Any:
+        return lambda a, b: a if isinstance(a, Vector) and a == b else None
+
+    @lower_builtin(symbol, Vector, Vector)
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        floats = isinstance(signature.return_type.dtype, types.Float)
+        return getattr(builder, on_floats if floats else on_integers)(*values)
+
+
+_define_arithmetic(operator.add, "fadd", "add")
+_define_arithmetic(operator.sub, "fsub", "sub")
+_define_arithmetic(operator.mul, "fmul", "mul")
+_define_arithmetic(operator.truediv, "fdiv", "sdiv")

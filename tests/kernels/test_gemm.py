@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from amxsmall.kernels import backend
+from amxsmall.kernels.gemm import BLOCK_DEPTH, BLOCK_ROWS
+from amxsmall.kernels.quantise import quantise_rows, quantise_rows_reference, quantise_weights, round_to_bf16
+from amxsmall.kernels.target import TILE_COLUMNS
+
+shapes = st.tuples(
+    st.integers(0, 14) | st.integers(BLOCK_ROWS - 1, BLOCK_ROWS + 8),
+    st.integers(0, 70) | st.integers(BLOCK_DEPTH - 1, BLOCK_DEPTH + 9),
+    st.integers(0, 2 * TILE_COLUMNS + 1),
+)
+seeds = st.integers(0, 2**32 - 1)
+layouts = st.sampled_from(["rows", "columns", "strided"])
+
+
+@pytest.fixture(params=backend.available(), scope="module")
+def table(request):
+    return backend.available()[request.param]
+
+
+def laid_out(matrix, layout):
+    if layout == "strided":
+        return np.repeat(matrix, 2, axis=1)[:, ::2]
+    return np.asfortranarray(matrix) if layout == "columns" else matrix
+
+
+def operands(shape, seed):
+    (M, K, N), rng = shape, np.random.default_rng(seed)
+    return rng.standard_normal((M, K), np.float32), rng.standard_normal((K, N), np.float32)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@given(shape=shapes, seed=seeds, a_layout=layouts, b_layout=layouts)
+def test_small_integers_multiply_exactly_in_every_layout(table, precision, shape, seed, a_layout, b_layout):
+    a, b = (np.rint(3 * x) for x in operands(shape, seed))
+    product = table.pack(laid_out(b, b_layout), precision).multiply(laid_out(a, a_layout))
+    assert_array_equal(product, a @ b, strict=True)
+
+
+@given(shape=shapes, seed=seeds)
+def test_bf16_rounds_both_operands(table, shape, seed):
+    a, b = operands(shape, seed)
+    assert_allclose(table.pack(b, "bf16").multiply(a), round_to_bf16(a) @ round_to_bf16(b), atol=2e-4)
+
+
+@given(shape=shapes, seed=seeds, layout=layouts)
+def test_int8_equals_its_reference_bit_for_bit(table, shape, seed, layout):
+    a, b = (laid_out(x, layout) for x in operands(shape, seed))
+    assert_array_equal(
+        table.pack(b, "int8").multiply(a), backend.NUMPY.pack(b, "int8").multiply(a), strict=True
+    )
+
+
+def test_int8_is_within_two_percent_of_float(table):
+    a, b = operands((50, 256, 64), 0)
+    assert np.std(table.pack(b, "int8").multiply(a) - a @ b) < 0.02 * np.std(a @ b)
+
+
+@given(weights=st.lists(st.sampled_from([-1.0, -0.503, 0.0, 0.251, 0.5, 1.0]), min_size=8, max_size=24))
+@example(weights=[1.0] * 8)
+@example(weights=[-1.0] * 8)
+def test_int8_never_saturates(table, weights):
+    b = np.array(weights, np.float32)[:, None]
+    worst = np.vstack([np.sign(b.T), -np.sign(b.T), np.ones_like(b.T)])
+    assert_array_equal(table.pack(b, "int8").multiply(worst), backend.NUMPY.pack(b, "int8").multiply(worst))
+    fours = quantise_weights(b).codes_KN.astype(int).reshape(-1, 2, 2, 2)
+    assert 255 * np.maximum([fours, -fours], 0).sum(axis=(2, 4)).max() < 2**15
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
+@given(shape=shapes, seed=seeds)
+def test_a_row_does_not_depend_on_the_others(table, precision, shape, seed):
+    a, b = operands(shape, seed)
+    packed = table.pack(b, precision)
+    assert_array_equal(packed.multiply(a[len(a) // 3 :]), packed.multiply(a)[len(a) // 3 :])
+
+
+@given(shape=shapes, seed=seeds, size=st.sampled_from([0, 1e-38, 1, 1e30]))
+def test_quantise_rows_equals_its_reference(shape, seed, size):
+    x = operands(shape, seed)[0] * np.float32(size)
+    for found, expected in zip(quantise_rows(x), quantise_rows_reference(x), strict=True):
+        assert_array_equal(found, expected, strict=True)
+
+
+def test_bf16_rounds_ties_to_even_and_keeps_special_values():
+    x = np.array([1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-8 + 2**-20, 1e-40, np.inf, np.nan], np.float32)
+    assert_array_equal(round_to_bf16(x), [1, 1 + 2**-6, 1 + 2**-7, 0, np.inf, np.nan])
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
+def test_mismatched_shapes_are_refused(table, precision):
+    with pytest.raises(ValueError, match=r"shape|mismatch"):
+        table.pack(np.ones((16, 4), np.float32), precision).multiply(np.ones((2, 32), np.float32))

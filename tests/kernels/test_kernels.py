@@ -1,0 +1,84 @@
+"""Every kernel in the table, other than the products, against its NumPy reference."""
+
+from dataclasses import fields
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from amxsmall.errors import UsageError
+from amxsmall.kernels import backend
+from amxsmall.kernels.adamw import AdamStep
+from amxsmall.kernels.rotary import turns
+from amxsmall.kernels.tile import BLOCK
+
+
+def arguments_by_kernel(rng, lengths, D, E, G, H, window):
+    def normal(*shape):
+        return rng.standard_normal(shape, np.float32)
+
+    bounds = np.cumsum([0, *lengths])
+    T, flag = bounds[-1], bool(rng.integers(2))
+    attention = (normal(T, H, E), normal(T, G, E), normal(T, G, E), bounds, window)
+    log_decay = -np.exp(2 * normal(T, H) - 2)
+    rows = rng.permutation(T + 2)[:T]
+    step = AdamStep(0.1, 0.9, 0.95, 0.3, 0.5, int(rng.integers(1, 9)))
+    return {
+        "rms_norm": (normal(T, D), normal(D)),
+        "rms_norm_backward": (normal(T, D), normal(T, D), normal(D), rng.random(T, np.float32)),
+        "gate": (normal(T, 2 * D),),
+        "gate_backward": (normal(T, D), normal(T, 2 * D)),
+        "softmax": (30 * normal(T, D) - 100,),
+        "rotate": (normal(T, H, E), turns(rng.integers(0, 999, T), E, np.dtype(np.float32)), flag),
+        "attend": attention,
+        "attend_backward": (normal(T, H, E), *attention),
+        "scan": (normal(T, H, E) / E, normal(T, H, E), normal(T, H, E), log_decay, bounds, flag),
+        "sum_by_slot": (normal(T, D), rng.integers(0, 5, T), 5),
+        "mix_neighbours": (normal(T, D), normal(D), normal(D), bounds),
+        "lagged_products": (normal(T, D), normal(T, D), bounds),
+        "adamw": (normal(T + 2, D), normal(T + 2, D), normal(T + 2, D) ** 2, rows, normal(T, D), step),
+    }
+
+
+def results_and_arguments(kernel, arguments):
+    """The arguments too, to see what a kernel changed in place."""
+    copies = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
+    results = kernel(*copies)
+    results = results if isinstance(results, tuple) else (results,)
+    return [x for x in (*results, *copies) if isinstance(x, np.ndarray)]
+
+
+@pytest.mark.parametrize("name", [field.name for field in fields(backend.Backend) if callable(field.default)])
+@given(
+    seed=st.integers(0, 2**32 - 1),
+    lengths=st.lists(st.integers(0, 3 * BLOCK + 2), max_size=4),
+    D=st.integers(1, 70),
+    E=st.sampled_from([BLOCK, 2 * BLOCK, 3 * BLOCK]),
+    heads=st.sampled_from([(1, 1), (1, 2), (2, 2), (2, 4)]),
+    window=st.tuples(st.integers(0, 40), st.integers(0, 20)),
+)
+def test_kernel_matches_its_reference(name, seed, lengths, D, E, heads, window):
+    arguments = arguments_by_kernel(np.random.default_rng(seed), lengths, D, E, *heads, window)[name]
+    fast, reference = getattr(backend.NUMBA, name), getattr(backend.NUMPY, name)
+    assert fast is not reference
+    found, expected = results_and_arguments(fast, arguments), results_and_arguments(reference, arguments)
+    for one, other in zip(found, expected, strict=True):
+        assert_allclose(one, other, rtol=1e-4, atol=2e-5 * max(1, np.abs(other).max(initial=0)), strict=True)
+
+
+def test_the_exponential_is_accurate_and_passes_nan_on():
+    x = np.linspace(-49, 0, 4001, dtype=np.float32)
+    p = backend.NUMBA.softmax(x[None])[0][0]
+    assert_allclose(p / p[-1], np.exp(x.astype(np.float64)), rtol=6e-7)
+    assert np.isnan(backend.NUMBA.softmax(np.array([[0, np.nan, 1]], np.float32))[1]).all()
+
+
+def test_a_backend_can_be_forced_and_is_restored():
+    before = backend.current()
+    with backend.using("numpy"):
+        assert backend.current() is backend.NUMPY
+    assert backend.current() is before
+    with pytest.raises(UsageError, match="'cuda' cannot run here"), backend.using("cuda"):
+        pass
