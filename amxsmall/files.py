@@ -10,7 +10,10 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a name beside `path`. The file or folder written there becomes `path` if the block succeeds."""
+    """Yield a name beside `path`. The file or folder written there becomes `path` if the block succeeds.
+
+    Where a folder replaces a folder, the old one's files stay, unless the new one has their names.
+    """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
@@ -23,6 +26,8 @@ def replacing(path: Path) -> Iterator[Path]:
             # A rename cannot replace a full folder. A kill between these two leaves the old one whole.
             previous = path.rename(draft.with_suffix(".previous"))
             draft.rename(path)
+            for name in set(os.listdir(previous)) - set(os.listdir(path)):
+                (previous / name).rename(path / name)
             shutil.rmtree(previous)
         else:
             draft.replace(path)

@@ -1,0 +1,184 @@
+"""The Tensor, the tape that ops leave behind them, and the backward pass over it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from amxsmall.kernels.backend import for_array
+
+# From the gradient of an op's output to those of its arguments, in their order.
+Backward = Callable[[np.ndarray], Sequence[Any]]
+Result = tuple[np.ndarray, Backward]
+
+_recording = ContextVar("recording", default=True)
+
+
+@dataclass(frozen=True)
+class RowGradient:
+    """A gradient that is zero outside a few rows, as an embedding table's is."""
+
+    rows_R: np.ndarray  # Sorted, and all different.
+    values_RD: np.ndarray
+    shape: tuple[int, ...]
+
+    @classmethod
+    def summing(cls, row_T: np.ndarray, values_TD: np.ndarray, shape: tuple[int, ...]) -> "RowGradient":
+        rows_R, slot_T = np.unique(row_T, return_inverse=True)
+        return cls(rows_R.astype(np.int64), for_array(values_TD).sum_by_slot(values_TD, slot_T, len(rows_R)), shape)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        dense = np.zeros(self.shape, dtype or self.values_RD.dtype)
+        dense[self.rows_R] = self.values_RD
+        return dense
+
+    def __add__(self, other: "Gradient") -> "Gradient":
+        if not isinstance(other, RowGradient):
+            return np.asarray(self) + other
+        row_T = np.concatenate([self.rows_R, other.rows_R])
+        return self.summing(row_T, np.concatenate([self.values_RD, other.values_RD]), self.shape)
+
+
+Gradient = np.ndarray | RowGradient
+
+
+def _operator(name: str, swapped: bool = False) -> Callable[..., "Tensor"]:
+    def method(self: "Tensor", *others: Any, **settings: Any) -> "Tensor":
+        from amxsmall.autograd import ops  # They are built on this module.
+
+        return getattr(ops, name)(*((*others, self) if swapped else (self, *others)), **settings)
+
+    return method
+
+
+class Tensor:
+    """An array that remembers the op that made it. float32 is fast; float64 is for checking gradients."""
+
+    __slots__ = ("__weakref__", "_arguments", "_backward", "data", "grad", "requires_grad")
+    __array_ufunc__ = None  # So that `array + tensor` comes here, instead of going element by element.
+
+    def __init__(self, data: Any, requires_grad: bool = False) -> None:
+        is_float = isinstance(data, np.ndarray | np.generic) and data.dtype in (np.float32, np.float64)
+        self.data: np.ndarray = np.asarray(data, None if is_float else np.float32, order="C")
+        self.requires_grad = requires_grad
+        self.grad: np.ndarray | None = None
+        self._arguments: Sequence[Any] = ()
+        self._backward: Backward | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    def backward(self) -> None:
+        """Add this scalar's gradient to the `grad` of every weight that it depends on."""
+        for weight, gradient in gradients(self).items():
+            weight.grad = np.array(gradient) if weight.grad is None else weight.grad + gradient
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.data!r}{', requires_grad=True' * self.requires_grad})"
+
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swapped=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swapped=True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", swapped=True)
+    __neg__, __pow__, __getitem__ = _operator("negative"), _operator("power"), _operator("index")
+    sum, mean = _operator("total"), _operator("mean")
+    reshape, transpose = _operator("reshape"), _operator("transpose")
+
+
+def op(forward: Callable[..., Result]) -> Callable[..., Tensor]:
+    """Turn a function on arrays that returns (output, backward) into a function on Tensors.
+
+    `backward` returns a gradient for each positional argument, up to the last that can have one. It
+    must not change the array that it is given, which other ops may share. The engine undoes broadcasting.
+    """
+
+    @wraps(forward)
+    def apply(*arguments: Any, **settings: Any) -> Tensor:
+        output, backward = forward(*(x.data if isinstance(x, Tensor) else x for x in arguments), **settings)
+        result = Tensor(output)
+        if _recording.get() and any(map(_needs_gradient, arguments)):
+            result.requires_grad, result._arguments, result._backward = True, arguments, backward
+        return result
+
+    return apply
+
+
+@contextmanager
+def no_grad() -> Iterator[None]:
+    """Keep no tape in this thread, so that each activation is freed as soon as it has been used."""
+    before = _recording.set(False)
+    try:
+        yield
+    finally:
+        _recording.reset(before)
+
+
+def gradients(loss: Tensor) -> dict[Tensor, Gradient]:
+    """The gradient of a scalar for each weight behind it. It uses up the tape.
+
+    Weights are only read, so threads may do this at once for losses that share them.
+    """
+    if loss.data.size != 1:
+        raise ValueError(f"backward starts from one number, not from shape {loss.shape}; try .sum()")
+    if not loss.requires_grad:
+        raise ValueError("the loss depends on no Tensor with requires_grad, or was made under no_grad")
+    order = _arguments_first(loss)
+    found: dict[Tensor, Gradient] = {loss: np.ones_like(loss.data)}
+    while order:
+        tensor = order.pop()
+        if tensor._backward is None:
+            continue
+        # Everything that used this tensor has had its turn, so its gradient is complete.
+        passed = tensor._backward(np.asarray(found.pop(tensor), order="C"))
+        for position, argument in enumerate(tensor._arguments):
+            if _needs_gradient(argument):
+                if position >= len(passed):
+                    raise TypeError(f"{tensor._backward.__qualname__} gives no gradient for argument {position}")
+                accumulate(found, argument, _shaped_like(argument.data, passed[position]))
+        tensor._arguments, tensor._backward = (), _used_up
+    return found
+
+
+def accumulate(found: dict[Tensor, Gradient], tensor: Tensor, gradient: Gradient) -> None:
+    found[tensor] = found[tensor] + gradient if tensor in found else gradient
+
+
+def _needs_gradient(argument: Any) -> bool:
+    return isinstance(argument, Tensor) and argument.requires_grad
+
+
+def _arguments_first(loss: Tensor) -> list[Tensor]:
+    """A topological order. The stack is our own, because a deep graph would overflow Python's."""
+    order, seen = [], {loss}
+    stack = [(loss, iter(loss._arguments))]
+    while stack:
+        tensor, arguments = stack[-1]
+        unseen = next((x for x in arguments if _needs_gradient(x) and x not in seen), None)
+        if unseen is None:
+            order.append(tensor)
+            stack.pop()
+        else:
+            seen.add(unseen)
+            stack.append((unseen, iter(unseen._arguments)))
+    return order
+
+
+def _shaped_like(data: np.ndarray, gradient: Gradient) -> Gradient:
+    """A value that broadcasting used many times gets the sum of their gradients."""
+    if isinstance(gradient, RowGradient):
+        return gradient
+    if gradient.shape != data.shape:
+        padded = (1,) * (gradient.ndim - data.ndim) + data.shape
+        stretched = tuple(axis for axis, size in enumerate(padded) if size == 1)
+        gradient = gradient.sum(axis=stretched).reshape(data.shape)
+    return np.asarray(gradient, data.dtype)
+
+
+def _used_up(gradient: np.ndarray) -> Sequence[Any]:
+    raise RuntimeError("backward has already run through this graph and freed it; compute the loss again")

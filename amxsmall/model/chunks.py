@@ -1,0 +1,63 @@
+"""Cutting texts into the overlapping chunks that a task model reads, so that no length is too long."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from amxsmall.model.network import Batch
+from amxsmall.text.tokens import Tokens
+
+OWNED = 480  # The tokens that one chunk answers for.
+MARGIN = 16  # Those that it also reads on each side, for context.
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Some chunks as a batch, and where its rows came from."""
+
+    batch: Batch
+    chunk_T: np.ndarray  # Which of the chosen chunks the row is in.
+    token_T: np.ndarray  # The row's index in Tokens. It means nothing for a start marker.
+    owned_T: np.ndarray  # False for start markers and margins.
+
+
+class Chunks:
+    """Chunk c answers for tokens first[c]:end[c], of the text text[c]. An empty text has one, empty, chunk."""
+
+    def __init__(self, tokens: Tokens, start_id: int) -> None:
+        self.tokens, self._start_id = tokens, start_id
+        counts_N = np.maximum(-(-np.diff(tokens.bounds) // OWNED), 1)
+        self.text = np.repeat(np.arange(len(counts_N)), counts_N)
+        self.number = positions_within(counts_N)
+        text_first, text_end = tokens.bounds[self.text], tokens.bounds[self.text + 1]
+        self.first = text_first + OWNED * self.number
+        self.end = np.minimum(self.first + OWNED, text_end)
+        self._first_read = np.maximum(self.first - MARGIN, text_first)
+        self.rows = 1 + np.minimum(self.end + MARGIN, text_end) - self._first_read
+
+    def read(self, chosen: np.ndarray) -> Reading:
+        """Each chunk is a document of its own, behind a start marker."""
+        rows = self.rows[chosen]
+        chunk_T, position_T = np.repeat(np.arange(len(chosen)), rows), positions_within(rows)
+        token_T, is_token_T = self._first_read[chosen][chunk_T] + position_T - 1, position_T > 0
+        ids_T, features_T = np.full(len(token_T), self._start_id), np.zeros(len(token_T), np.int64)
+        ids_T[is_token_T] = self.tokens.ids[token_T[is_token_T]]
+        features_T[is_token_T] = self.tokens.features[token_T[is_token_T]]
+        owned_T = (token_T >= self.first[chosen][chunk_T]) & (token_T < self.end[chosen][chunk_T])
+        return Reading(Batch(ids_T, features_T, np.append(0, np.cumsum(rows))), chunk_T, token_T, owned_T)
+
+
+def positions_within(lengths: np.ndarray) -> np.ndarray:
+    """0, 1, 2, 0, 1 for lengths 3 and 2."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+
+
+def runs(sizes: np.ndarray, most_tokens: int, most_items: int | None = None) -> Iterator[np.ndarray]:
+    """The indices of `sizes`, in runs within both limits. One item may be larger than the limit."""
+    ends, first = np.cumsum(sizes), 0
+    while first < len(sizes):
+        fitting = int(np.searchsorted(ends, ends[first] - sizes[first] + most_tokens, "right")) - first
+        count = max(1, min(fitting, most_items or fitting))
+        yield np.arange(first, first + count)
+        first += count

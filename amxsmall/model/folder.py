@@ -1,0 +1,131 @@
+"""Model folders: config.json, model.safetensors and tokenizer.json."""
+
+import hashlib
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from amxsmall.errors import AmxsmallError, ModelError, UsageError
+from amxsmall.files import replacing
+from amxsmall.model.config import Config
+from amxsmall.model.tensor_file import read_tensors, write_tensors
+from amxsmall.model.weights import Arrays, shapes
+from amxsmall.text.tokenizer_file import tokenizer_from_json
+from amxsmall.text.tokens import Tokenizer
+
+FORMAT = 1
+CONFIG, TENSORS, TOKENIZER = FILES = ("config.json", "model.safetensors", "tokenizer.json")
+SHIPPED = Path(__file__).parent.parent / "shipped"
+_EXTRA = "extra."
+
+Location = str | os.PathLike[str]
+
+
+@dataclass
+class Stored:
+    """All that a folder holds."""
+
+    task: str
+    config: Config
+    tokenizer: Tokenizer
+    weights: Arrays  # float32 here and float16 on disk: the body, and the task's heads.
+    extras: Arrays = field(default_factory=dict)  # Stored exactly as they are.
+    details: dict[str, Any] = field(default_factory=dict)  # The task's own settings, as JSON.
+
+
+def as_stored(weights: Arrays) -> Arrays:
+    """The weights as they will come back from a folder."""
+    return {name: array.astype(np.float16).astype(np.float32) for name, array in weights.items()}
+
+
+def check_destination(folder: Location) -> None:
+    """Refuse a place where saving would fail or destroy something. Worth knowing before a long training."""
+    path = Path(folder)
+    if path.exists():
+        names = {entry.name for entry in path.iterdir()} if path.is_dir() else {path.name}
+        if not path.is_dir() or (names and not _is_ours(path)):
+            raise UsageError(f"{folder} exists and is not an amxsmall model. Choose a new or empty folder.")
+    parent = next(place for place in path.absolute().parents if place.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise UsageError(f"{folder}: cannot write in {parent}. Choose another place.")
+
+
+def save(model: Stored, folder: Location) -> None:
+    """Write a new model or replace an old one, all at once."""
+    check_destination(folder)
+    description = {"amxsmall_format": FORMAT, "task": model.task, "network": asdict(model.config), **model.details}
+    arrays = {name: array.astype(np.float16) for name, array in model.weights.items()}
+    with replacing(Path(folder)) as draft:
+        draft.mkdir()
+        write_tensors(draft / TENSORS, arrays | {_EXTRA + name: array for name, array in model.extras.items()})
+        (draft / TOKENIZER).write_text(model.tokenizer.to_json(), encoding="utf-8")
+        description["weights_sha256"] = _digest(draft / TENSORS)
+        text = json.dumps(description, indent=2, ensure_ascii=False)
+        (draft / CONFIG).write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+
+
+def load(name_or_folder: Location) -> Stored:
+    folder = locate(name_or_folder)
+    try:
+        details = _description(folder)
+        if (version := details.pop("amxsmall_format")) > FORMAT:
+            raise ModelError(f"{folder}: the model has format {version}, newer than {FORMAT}. Upgrade amxsmall.")
+        task, config = details.pop("task"), Config(**details.pop("network"))
+        digest = details.pop("weights_sha256")
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise damaged(folder / CONFIG, error) from error
+    if digest != _digest(folder / TENSORS):
+        raise damaged(folder / TENSORS, f"its SHA-256 is not the one in {CONFIG}")
+    arrays = read_tensors(folder / TENSORS)
+    extras = {name.removeprefix(_EXTRA): arrays.pop(name) for name in list(arrays) if name.startswith(_EXTRA)}
+    for name, shape in shapes(config).items():
+        if name not in arrays or arrays[name].shape != shape:
+            raise damaged(folder, f"{CONFIG} calls for weights {name!r} of shape {shape}, and there are none")
+    try:
+        tokenizer = tokenizer_from_json((folder / TOKENIZER).read_text(encoding="utf-8-sig"))
+    except (AmxsmallError, ValueError) as error:
+        raise damaged(folder / TOKENIZER, error) from error
+    if tokenizer.vocabulary_size != config.vocabulary_size:
+        raise damaged(folder / TOKENIZER, f"{tokenizer.vocabulary_size} tokens, not {config.vocabulary_size}")
+    weights = {name: array.astype(np.float32) for name, array in arrays.items()}
+    return Stored(task, config, tokenizer, weights, extras, details)
+
+
+def locate(name_or_folder: Location) -> Path:
+    """A model folder of that name comes before a shipped model."""
+    path, shipped = Path(name_or_folder), {entry.name: entry for entry in SHIPPED.glob("*/")}
+    if not (path / CONFIG).exists() and name_or_folder in shipped:
+        return shipped[str(name_or_folder)]
+    if not path.is_dir():
+        raise ModelError(f"{name_or_folder}: no such model folder. The shipped models are: {', '.join(shipped)}.")
+    if missing := [name for name in FILES if not (path / name).is_file()]:
+        raise ModelError(f"{name_or_folder}: not a whole model folder: it has no {' or '.join(missing)}.")
+    return path
+
+
+def fingerprint(name_or_folder: Location) -> str:
+    folder = locate(name_or_folder)
+    return hashlib.sha256("".join(_digest(folder / name) for name in FILES).encode()).hexdigest()
+
+
+def damaged(place: Location, cause: Exception | str) -> ModelError:
+    reason = f"{cause} is missing" if isinstance(cause, KeyError) else str(cause).rstrip(".")
+    return ModelError(f"{place}: damaged, or not of an amxsmall model ({reason}). Copy or train it again.")
+
+
+def _description(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / CONFIG).read_text(encoding="utf-8-sig"))
+
+
+def _is_ours(folder: Path) -> bool:
+    """Hugging Face's models have the same three files."""
+    return (folder / CONFIG).is_file() and b'"amxsmall_format"' in (folder / CONFIG).read_bytes()
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,106 @@
+"""The one model definition. Training and inference run the same code; only the weights' form differs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from amxsmall.autograd import Tensor
+from amxsmall.autograd.attention import decay_attention, window_attention
+from amxsmall.autograd.layers import dropout, embed, gate, mix_neighbours, rms_norm
+from amxsmall.autograd.ops import matmul
+from amxsmall.kernels import backend, rotary
+from amxsmall.model.config import Config
+from amxsmall.model.weights import Arrays
+
+
+@dataclass
+class Batch:
+    """Documents laid end to end, with no padding. Document i is bounds[i]:bounds[i + 1]."""
+
+    ids_T: np.ndarray
+    features_T: np.ndarray
+    bounds: np.ndarray
+
+    @cached_property
+    def position_T(self) -> np.ndarray:
+        return np.arange(len(self.ids_T)) - np.repeat(self.bounds[:-1], np.diff(self.bounds))
+
+
+@dataclass(frozen=True)
+class Dropout:
+    share: float
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True)
+class Network:
+    config: Config
+    weights: Mapping[str, Any]  # Tensors, or for inference, packed matrices in the place of some.
+    precision: str | None = None  # Of training's products. None is the backend's choice.
+
+    @classmethod
+    def for_training(cls, config: Config, arrays: Arrays, precision: str | None = None) -> "Network":
+        """Training changes `arrays` in place."""
+        return cls(config, {name: Tensor(array, True) for name, array in arrays.items()}, precision)
+
+    @classmethod
+    def for_inference(cls, config: Config, arrays: Arrays, precision: str) -> "Network":
+        """Pack each matrix once. Heads are small and decide the answer, so they stay in fp32."""
+        weights: dict[str, Any] = {name: Tensor(array) for name, array in arrays.items()}
+        for name, array in arrays.items():
+            if name.endswith(("_in", "_out", ".matrix")):
+                weights[name] = backend.current().pack(array, "fp32" if name.endswith(".matrix") else precision)
+        return cls(config, weights)
+
+    def states(self, batch: Batch, noise: Dropout | None = None) -> Tensor:
+        """What the body makes of each token, (T, D)."""
+
+        def noisy(x_TD: Tensor) -> Tensor:
+            return dropout(x_TD, noise.share, noise.rng) if noise else x_TD
+
+        x_TD = embed(self.weights["embedding"], batch.ids_T)
+        if self.config.token_features:
+            x_TD = x_TD + embed(self.weights["features"], batch.features_T)
+        x_TD = noisy(x_TD)
+        for number, kind in enumerate(self.config.layers):
+            layer = f"layers.{number}"
+            if self.config.neighbour_mixing:
+                x_TD = self.mix(x_TD, layer, batch)
+            projected_TC = self.linear(self._norm(x_TD, f"{layer}.attention_norm"), f"{layer}.attention_in")
+            attended_TC = self.attend(projected_TC, layer, kind, batch)
+            if kind == "lin":  # Without a softmax, nothing else bounds the size of a head's sum.
+                heads = attended_TC.reshape(-1, self.config.head_width)
+                attended_TC = self._norm(heads, f"{layer}.head_norm").reshape(attended_TC.shape)
+            x_TD = x_TD + noisy(self.linear(attended_TC, f"{layer}.attention_out"))
+            hidden_TF = gate(self.linear(self._norm(x_TD, f"{layer}.mlp_norm"), f"{layer}.mlp_in"))
+            x_TD = x_TD + noisy(self.linear(hidden_TF, f"{layer}.mlp_out"))
+        return self._norm(x_TD, "final_norm")
+
+    def head(self, x_ND: Tensor, name: str) -> Tensor:
+        return self.linear(x_ND, f"{name}.matrix") + self.weights[f"{name}.bias"]
+
+    def linear(self, x_TK: Tensor, name: str) -> Tensor:
+        matrix = self.weights[name]
+        if isinstance(matrix, Tensor):
+            return matmul(x_TK, matrix, precision=self.precision)
+        return Tensor(matrix.multiply(x_TK.data))
+
+    # Only these two look at other tokens, so they are all that decoding has to replace.
+
+    def mix(self, x_TD: Tensor, layer: str, batch: Batch) -> Tensor:
+        before_D = self.weights[f"{layer}.before"]
+        after_D = np.zeros_like(before_D.data) if self.config.causal else self.weights[f"{layer}.after"]
+        return mix_neighbours(x_TD, before_D, after_D, batch.bounds)
+
+    def attend(self, projected_TC: Tensor, layer: str, kind: str, batch: Batch) -> Tensor:
+        config = self.config
+        if kind == "lin":
+            return decay_attention(projected_TC, batch.bounds, heads=config.heads, both_ways=not config.causal)
+        turns_T2R = rotary.turns(batch.position_T, config.head_width, projected_TC.data.dtype)
+        return window_attention(projected_TC, batch.bounds, turns_T2R, heads=config.heads, window=config.reach)
+
+    def _norm(self, x_TD: Tensor, name: str) -> Tensor:
+        return rms_norm(x_TD, self.weights[name])

@@ -1,0 +1,59 @@
+"""The names, shapes and first values of a network's weights. A matrix is (inputs, outputs)."""
+
+import math
+
+import numpy as np
+
+from amxsmall.model.config import Config
+from amxsmall.text.tokens import FEATURE_COUNT
+
+Arrays = dict[str, np.ndarray]
+
+TABLES = ("embedding", "features")  # Looked up by row, never multiplied.
+_TABLE_SPREAD = 0.3
+
+
+def shapes(config: Config) -> dict[str, tuple[int, ...]]:
+    D, H, G, E, F = config.width, config.heads, config.key_value_heads, config.head_width, config.mlp_width
+    found: dict[str, tuple[int, ...]] = {"embedding": (config.vocabulary_size, D), "final_norm": (D,)}
+    if config.token_features:
+        found["features"] = (FEATURE_COUNT, D)
+    for number, kind in enumerate(config.layers):
+        layer: dict[str, tuple[int, ...]] = {
+            "attention_norm": (D,),
+            "attention_in": (D, (H + 2 * G) * E if kind == "swa" else 3 * H * E + H),
+            "attention_out": (H * E, D),
+            "mlp_norm": (D,),
+            "mlp_in": (D, 2 * F),
+            "mlp_out": (F, D),
+        }
+        if kind == "lin":
+            layer["head_norm"] = (E,)
+        if config.neighbour_mixing:
+            layer |= dict.fromkeys(["before"] if config.causal else ["before", "after"], (D,))
+        found |= {f"layers.{number}.{name}": shape for name, shape in layer.items()}
+    return found
+
+
+def body_parameters(config: Config) -> int:
+    """Those that every token is multiplied by: P in the speed figures."""
+    return sum(math.prod(shape) for name, shape in shapes(config).items() if name not in TABLES)
+
+
+def initial_weights(config: Config, rng: np.random.Generator) -> Arrays:
+    weights = {}
+    for name, shape in shapes(config).items():
+        if len(shape) == 1:
+            weights[name] = np.full(shape, name.endswith("norm"), np.float32)
+            continue
+        spread = _TABLE_SPREAD if name in TABLES else shape[0] ** -0.5
+        if name.endswith("_out"):  # Each branch starts as a small change to the stream that it joins.
+            spread *= _TABLE_SPREAD / math.sqrt(2 * len(config.layers))
+        weights[name] = rng.standard_normal(shape, np.float32) * spread
+    return weights
+
+
+def new_head(name: str, inputs: int, outputs: int, rng: np.random.Generator) -> Arrays:
+    """A linear layer with a bias, to go on top of the body."""
+    matrix = rng.standard_normal((inputs, outputs), np.float32) * (0.1 * inputs**-0.5)
+    return {f"{name}.matrix": matrix, f"{name}.bias": np.zeros(outputs, np.float32)}
