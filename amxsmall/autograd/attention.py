@@ -56,7 +56,7 @@ def log_decay(gates_TH: np.ndarray) -> np.ndarray:
 
 @op
 def decay_attention(qkvg_TC: np.ndarray, bounds: np.ndarray, *, heads: int, both_ways: bool) -> Result:
-    """Linear attention whose memory fades at a rate that each token's last H columns set. Returns (T, H * E)."""
+    """Linear attention whose memory fades at a rate set by the last H columns. Returns (T, H * E)."""
     check_bounds(bounds, len(qkvg_TC))
     backend = for_array(qkvg_TC)
     q, k, v = split_heads(qkvg_TC, (heads,) * 3, qkvg_TC.shape[1] // heads // 3)

@@ -9,7 +9,9 @@ from amxsmall.autograd.tensor import Tensor, gradients, no_grad
 _STEP = 1e-6
 
 
-def gradcheck(function: Callable[..., Tensor], *inputs: np.ndarray, tolerance: float = 1e-5, seed: int = 0) -> None:
+def gradcheck(
+    function: Callable[..., Tensor], *inputs: np.ndarray, tolerance: float = 1e-5, seed: int = 0
+) -> None:
     """Raise AssertionError unless `function`, from Tensors to a Tensor, has the right gradient at `inputs`.
 
     It works in float64 and moves each input along one random direction, which a wrong gradient almost
@@ -31,4 +33,6 @@ def gradcheck(function: Callable[..., Tensor], *inputs: np.ndarray, tolerance: f
         measured = (values[0] - values[1]) / (2 * _STEP)
         claimed = np.sum(np.asarray(found.get(tensor, 0.0)) * direction)
         if not abs(measured - claimed) <= tolerance * (1 + abs(measured)):
-            raise AssertionError(f"input {position}: backward gives a slope of {claimed}, but it is {measured}")
+            raise AssertionError(
+                f"input {position}: backward gives a slope of {claimed}, but it is {measured}"
+            )

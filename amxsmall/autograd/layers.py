@@ -50,7 +50,11 @@ def mix_neighbours(x_TD: np.ndarray, before_D: np.ndarray, after_D: np.ndarray, 
     def backward(dy_TD: np.ndarray) -> tuple[np.ndarray, ...]:
         # What a token took from the one before it, it pays back to that one: the shares swap.
         dx_TD = backend.mix_neighbours(dy_TD, after_D, before_D, bounds)
-        return dx_TD, backend.lagged_products(dy_TD, x_TD, bounds), backend.lagged_products(x_TD, dy_TD, bounds)
+        return (
+            dx_TD,
+            backend.lagged_products(dy_TD, x_TD, bounds),
+            backend.lagged_products(x_TD, dy_TD, bounds),
+        )
 
     return backend.mix_neighbours(x_TD, before_D, after_D, bounds), backward
 

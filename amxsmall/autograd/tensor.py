@@ -29,7 +29,9 @@ class RowGradient:
     @classmethod
     def summing(cls, row_T: np.ndarray, values_TD: np.ndarray, shape: tuple[int, ...]) -> "RowGradient":
         rows_R, slot_T = np.unique(row_T, return_inverse=True)
-        return cls(rows_R.astype(np.int64), for_array(values_TD).sum_by_slot(values_TD, slot_T, len(rows_R)), shape)
+        return cls(
+            rows_R.astype(np.int64), for_array(values_TD).sum_by_slot(values_TD, slot_T, len(rows_R)), shape
+        )
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         dense = np.zeros(self.shape, dtype or self.values_RD.dtype)
@@ -139,7 +141,9 @@ def gradients(loss: Tensor) -> dict[Tensor, Gradient]:
         for position, argument in enumerate(tensor._arguments):
             if _needs_gradient(argument):
                 if position >= len(passed):
-                    raise TypeError(f"{tensor._backward.__qualname__} gives no gradient for argument {position}")
+                    raise TypeError(
+                        f"{tensor._backward.__qualname__} gives no gradient for argument {position}"
+                    )
                 accumulate(found, argument, _shaped_like(argument.data, passed[position]))
         tensor._arguments, tensor._backward = (), _used_up
     return found

@@ -9,6 +9,7 @@ from typing import Any
 
 from amxsmall.cli.reading import add_reading_arguments, read_options
 from amxsmall.cli.report import Report
+from amxsmall.cli.values import count, fraction
 from amxsmall.corpus.cores import ONE_THREAD
 from amxsmall.corpus.settings import Model, RunSettings
 from amxsmall.tasks.annotation import PredictionOptions
@@ -29,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("predictions").add_argument
     add("--precision", choices=("fp32", "bf16", "int8"), default="int8", help="(default: int8)")
     add("--no-cascade", action="store_true", help="send every row through the network, even the easy ones")
-    add("--min-confidence", type=_fraction, default=0.0, metavar="P", help="drop less confident predictions")
-    add("--top-k", type=_count, metavar="K", help="also give the K likeliest labels")
+    add("--min-confidence", type=fraction, default=0.0, metavar="P", help="drop less confident predictions")
+    add("--top-k", type=count, metavar="K", help="also give the K likeliest labels")
 
     add = parser.add_argument_group("output").add_argument
     add(
@@ -46,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--restart", action="store_true", help="discard the work of an earlier run on OUT")
 
     add = parser.add_argument_group("cores and machines").add_argument
-    add("--workers", type=_count, metavar="N", help="processes (default: the usable physical cores)")
+    add("--workers", type=count, metavar="N", help="processes (default: the usable physical cores)")
     add("--scheduler", metavar="ADDRESS", help="use the workers of this Dask cluster")
     add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do only part I of N, counted from 0")
 
@@ -104,24 +105,12 @@ def _describe(figures: dict[str, Any]) -> str:
     if figures["skipped_network"]:
         lines.append(f"{figures['skipped_network']:.1%} of the rows skipped the network.")
     counts = list(figures["label_counts"].items())
-    lines += [f"{count:>12,}  {label}" for label, count in counts[:LABELS_SHOWN]]
+    lines += [f"{rows:>12,}  {label}" for label, rows in counts[:LABELS_SHOWN]]
     if rest := counts[LABELS_SHOWN:]:
-        lines.append(f"{sum(count for _, count in rest):>12,}  in {len(rest)} more (--json lists all)")
+        lines.append(f"{sum(rows for _, rows in rest):>12,}  in {len(rest)} more (--json lists all)")
     if figures["rejected"]:
         lines.append(f"{figures['rejected']:,} rejected; see {figures['rejects_file'] or 'above'}.")
     return "\n".join(lines)
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a whole number from 1 up")
-    return int(text)
-
-
-def _fraction(text: str) -> float:
-    if not re.fullmatch(r"\d*\.?\d+(e-\d+)?", text) or float(text) > 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a number from 0 to 1")
-    return float(text)
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -23,7 +23,7 @@ class Reading:
 
 
 class Chunks:
-    """Chunk c answers for tokens first[c]:end[c], of the text text[c]. An empty text has one, empty, chunk."""
+    """Chunk c answers for tokens first[c]:end[c] of the text text[c]. An empty text has one empty chunk."""
 
     def __init__(self, tokens: Tokens, start_id: int) -> None:
         self.tokens, self._start_id = tokens, start_id

@@ -57,11 +57,18 @@ def check_destination(folder: Location) -> None:
 def save(model: Stored, folder: Location) -> None:
     """Write a new model or replace an old one, all at once."""
     check_destination(folder)
-    description = {"amxsmall_format": FORMAT, "task": model.task, "network": asdict(model.config), **model.details}
+    description = {
+        "amxsmall_format": FORMAT,
+        "task": model.task,
+        "network": asdict(model.config),
+        **model.details,
+    }
     arrays = {name: array.astype(np.float16) for name, array in model.weights.items()}
     with replacing(Path(folder)) as draft:
         draft.mkdir()
-        write_tensors(draft / TENSORS, arrays | {_EXTRA + name: array for name, array in model.extras.items()})
+        write_tensors(
+            draft / TENSORS, arrays | {_EXTRA + name: array for name, array in model.extras.items()}
+        )
         (draft / TOKENIZER).write_text(model.tokenizer.to_json(), encoding="utf-8")
         description["weights_sha256"] = _digest(draft / TENSORS)
         text = json.dumps(description, indent=2, ensure_ascii=False)
@@ -73,7 +80,9 @@ def load(name_or_folder: Location) -> Stored:
     try:
         details = _description(folder)
         if (version := details.pop("amxsmall_format")) > FORMAT:
-            raise ModelError(f"{folder}: the model has format {version}, newer than {FORMAT}. Upgrade amxsmall.")
+            raise ModelError(
+                f"{folder}: the model has format {version}, newer than {FORMAT}. Upgrade amxsmall."
+            )
         task, config = details.pop("task"), Config(**details.pop("network"))
         digest = details.pop("weights_sha256")
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -101,7 +110,9 @@ def locate(name_or_folder: Location) -> Path:
     if not (path / CONFIG).exists() and name_or_folder in shipped:
         return shipped[str(name_or_folder)]
     if not path.is_dir():
-        raise ModelError(f"{name_or_folder}: no such model folder. The shipped models are: {', '.join(shipped)}.")
+        raise ModelError(
+            f"{name_or_folder}: no such model folder. The shipped models are: {', '.join(shipped)}."
+        )
     if missing := [name for name in FILES if not (path / name).is_file()]:
         raise ModelError(f"{name_or_folder}: not a whole model folder: it has no {' or '.join(missing)}.")
     return path

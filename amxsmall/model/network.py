@@ -52,7 +52,9 @@ class Network:
         weights: dict[str, Any] = {name: Tensor(array) for name, array in arrays.items()}
         for name, array in arrays.items():
             if name.endswith(("_in", "_out", ".matrix")):
-                weights[name] = backend.current().pack(array, "fp32" if name.endswith(".matrix") else precision)
+                weights[name] = backend.current().pack(
+                    array, "fp32" if name.endswith(".matrix") else precision
+                )
         return cls(config, weights)
 
     def states(self, batch: Batch, noise: Dropout | None = None) -> Tensor:
@@ -98,9 +100,13 @@ class Network:
     def attend(self, projected_TC: Tensor, layer: str, kind: str, batch: Batch) -> Tensor:
         config = self.config
         if kind == "lin":
-            return decay_attention(projected_TC, batch.bounds, heads=config.heads, both_ways=not config.causal)
+            return decay_attention(
+                projected_TC, batch.bounds, heads=config.heads, both_ways=not config.causal
+            )
         turns_T2R = rotary.turns(batch.position_T, config.head_width, projected_TC.data.dtype)
-        return window_attention(projected_TC, batch.bounds, turns_T2R, heads=config.heads, window=config.reach)
+        return window_attention(
+            projected_TC, batch.bounds, turns_T2R, heads=config.heads, window=config.reach
+        )
 
     def _norm(self, x_TD: Tensor, name: str) -> Tensor:
         return rms_norm(x_TD, self.weights[name])

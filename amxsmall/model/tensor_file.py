@@ -37,7 +37,9 @@ def read_tensors(path: Path) -> Arrays:
         for name, entry in json.loads(stored[8:start]).items():
             if name != "__metadata__":
                 shape, offset = entry["shape"], start + entry["data_offsets"][0]
-                arrays[name] = np.frombuffer(stored, _DTYPES[entry["dtype"]], math.prod(shape), offset).reshape(shape)
+                arrays[name] = np.frombuffer(
+                    stored, _DTYPES[entry["dtype"]], math.prod(shape), offset
+                ).reshape(shape)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise ModelError(f"{path}: cut short, or not a safetensors file. Copy the model again.") from error
     return arrays

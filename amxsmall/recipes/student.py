@@ -17,13 +17,17 @@ HEAD = "teacher"  # Maps the student's states to the teacher's width. It is drop
 EMBEDDING_SPREAD = 0.5
 
 
-def inherited_embeddings(table_VE: np.ndarray, teacher: Tokenizer, student: Tokenizer, width: int) -> np.ndarray:
+def inherited_embeddings(
+    table_VE: np.ndarray, teacher: Tokenizer, student: Tokenizer, width: int
+) -> np.ndarray:
     """The teacher's table along its `width` principal directions, for the student's vocabulary."""
     table_VE = table_VE - table_VE.mean(axis=0)
     if student is not teacher:  # Each token is the sum of the teacher's pieces that spell it.
         pieces = teacher.encode([student.decode([token]) for token in range(student.vocabulary_size)])
         summed_VE = np.zeros((student.vocabulary_size, table_VE.shape[1]), np.float32)
-        np.add.at(summed_VE, np.repeat(np.arange(len(summed_VE)), np.diff(pieces.bounds)), table_VE[pieces.ids])
+        np.add.at(
+            summed_VE, np.repeat(np.arange(len(summed_VE)), np.diff(pieces.bounds)), table_VE[pieces.ids]
+        )
         table_VE = summed_VE
     # The teacher normalises what it looks up, so a row's length tells it little.
     table_VE = table_VE / np.maximum(np.linalg.norm(table_VE, axis=1, keepdims=True), 1e-12)
@@ -47,14 +51,18 @@ class Imitation:
         read = self._chunks.read(chosen)
         states_TD = self._network.states(read.batch)
         token_targets_TE, sentence_targets_NE = self._targets(chosen, read.token_T, read.batch.bounds)
-        means_ND = pool(states_TD, read.chunk_T, len(chosen)) * (1 / self._chunks.rows[chosen, None]).astype(np.float32)
+        means_ND = pool(states_TD, read.chunk_T, len(chosen)) * (1 / self._chunks.rows[chosen, None]).astype(
+            np.float32
+        )
         return (
             cosine_distance(self._network.head(states_TD, HEAD), token_targets_TE),
             cosine_distance(self._network.head(means_ND, HEAD), sentence_targets_NE),
         )
 
-    def _targets(self, chosen: np.ndarray, token_T: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A token's target is the state of the teacher's token in which it ends. A start marker's is the mean."""
+    def _targets(
+        self, chosen: np.ndarray, token_T: np.ndarray, bounds: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A token's target is the teacher's token in which it ends. A start marker's is the mean."""
         targets_TE = np.empty((len(token_T), self._readings[0].states_TE.shape[1]), np.float32)
         ends_T = self._chunks.tokens.ends[token_T]
         for passage, first, end in zip(self._chunks.text[chosen], bounds[:-1], bounds[1:], strict=True):

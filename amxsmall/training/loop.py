@@ -13,7 +13,9 @@ from amxsmall.training.optimiser import AdamW, diverged
 Loss = Callable[[np.ndarray, np.random.Generator], Tensor]
 
 
-def train(optimiser: AdamW, loss: Loss, batches: Iterable[np.ndarray], *, seed: int, threads: int = 1) -> Iterator[float]:
+def train(
+    optimiser: AdamW, loss: Loss, batches: Iterable[np.ndarray], *, seed: int, threads: int = 1
+) -> Iterator[float]:
     """Take a step for each batch of example indices, and yield its loss.
 
     Between steps the caller may validate, save or stop. A step's noise depends only on the seed and

@@ -51,12 +51,16 @@ class AdamW:
             weight = self.weights[name]
             decays = weight.data.ndim > 1 and not isinstance(gradients[weight], RowGradient)
             rate = float(factor * schedule.rates.get(name, schedule.rate))
-            step = AdamStep(rate, *schedule.betas, float(schedule.weight_decay * decays), scale, self.steps_done)
-            arrays = (x.reshape(-1, dw_RD.shape[1]) for x in (weight.data, self._means[name], self._squares[name]))
+            step = AdamStep(
+                rate, *schedule.betas, float(schedule.weight_decay * decays), scale, self.steps_done
+            )
+            arrays = (
+                x.reshape(-1, dw_RD.shape[1]) for x in (weight.data, self._means[name], self._squares[name])
+            )
             backend.current().adamw(*arrays, rows_R, dw_RD, step)
 
     def state(self) -> Arrays:
-        """The weights and all else that the next step depends on. These are the arrays themselves, not copies."""
+        """All that the next step depends on: the arrays themselves, not copies."""
         arrays = {f"weight.{name}": weight.data for name, weight in self.weights.items()}
         arrays |= {f"mean.{name}": mean for name, mean in self._means.items()}
         arrays |= {f"square.{name}": square for name, square in self._squares.items()}
@@ -70,7 +74,8 @@ class AdamW:
 
 def diverged(what: str, steps_done: int) -> TrainingError:
     return TrainingError(
-        f"{what} became NaN or infinite at step {steps_done + 1}, so no model was written. Lower the learning rate."
+        f"{what} became NaN or infinite at step {steps_done + 1}, so no model was written. "
+        "Lower the learning rate."
     )
 
 
