@@ -1,0 +1,218 @@
+"""One chat completion from an OpenAI-compatible server, with retries and a cap on requests."""
+
+import json
+import logging
+import os
+import random
+import re
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from email.utils import mktime_tz, parsedate_tz
+from http.client import HTTPException, IncompleteRead
+from typing import Any
+from urllib.error import HTTPError, URLError
+from urllib.parse import urlsplit
+from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+from amxsmall import __version__
+from amxsmall.errors import UsageError
+from amxsmall.teacher.settings import KEY_VARIABLE, TeacherSettings
+
+log = logging.getLogger(__name__)
+
+FIRST_WAIT, LONGEST_BACKOFF, LONGEST_RETRY_AFTER = 1.0, 60.0, 600.0  # Seconds.
+LONGEST_SOCKET_TIMEOUT = 1e6
+MAX_REPLY_BYTES = 1 << 24
+ABOUT_ONE_REQUEST = (400, 413, 422)  # Such as a text beyond the model's context. Others may still pass.
+
+
+@dataclass(frozen=True)
+class Reply:
+    content: str
+    finish_reason: str | None = None
+    usage: Mapping[str, int] = field(default_factory=dict)
+
+
+class NoReply(Exception):
+    """This request failed, and the next may not."""
+
+
+class Stopped(Exception):
+    """No more requests are being sent."""
+
+
+@dataclass
+class _Transient(Exception):
+    reason: str
+    wait: float = 0.0  # The least that the server asked for.
+    affects_all: bool = False
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    def redirect_request(self, *args: Any) -> None:
+        """Following one would hand the key to an address that the user never named."""
+
+
+class ChatClient:
+    """Shared by threads, so that one's 429 slows them all."""
+
+    def __init__(self, settings: TeacherSettings) -> None:
+        self.settings = settings
+        self.requests = 0
+        self.stop_reason: str | None = None
+        self._url = completions_url(settings.endpoint)
+        self._shown_url = self._url.partition("?")[0]
+        self._key = os.environ.get(KEY_VARIABLE, "").strip()
+        if not re.fullmatch("[ -~]*", self._key):
+            raise UsageError(f"{KEY_VARIABLE} holds a line break or a character that is not ASCII.")
+        self._opener = build_opener(_NoRedirects)
+        self._lock, self._stopping = threading.Lock(), threading.Event()
+        self._not_before = 0.0
+        self._has_connected = False
+        self._faults_told: set[str] = set()
+
+    def stop(self, reason: str) -> None:
+        """Requests under way may finish. No other starts."""
+        with self._lock:
+            self.stop_reason = self.stop_reason or reason
+            self._stopping.set()
+
+    def complete(self, body: Mapping[str, Any]) -> Reply:
+        retry_at = 0.0
+        for attempt in range(self.settings.retries + 1):
+            self._take_turn(retry_at)
+            try:
+                return self._read_reply(self._post(body))
+            except _Transient as error:
+                fault = error
+            backoff = min(FIRST_WAIT * 2 ** min(attempt, 16), LONGEST_BACKOFF) * random.uniform(0.5, 1)
+            retry_at = time.monotonic() + max(backoff, fault.wait)
+            with self._lock:
+                if fault.affects_all:
+                    self._not_before = max(self._not_before, retry_at)
+                kind = fault.reason.partition(":")[0]
+                if attempt < self.settings.retries and kind not in self._faults_told:
+                    self._faults_told.add(kind)
+                    log.warning("Trying again after this fault, and others like it: %s.", fault.reason)
+        if fault.affects_all:
+            raise self._give_up(f"{fault.reason}, after {self.settings.retries} retries.")
+        raise NoReply(fault.reason)
+
+    def _take_turn(self, retry_at: float) -> None:
+        while (wait := max(retry_at, self._not_before) - time.monotonic()) > 0 and not self.stop_reason:
+            self._stopping.wait(wait)
+        with self._lock:
+            if not self.stop_reason and self.requests < self.settings.max_requests:
+                self.requests += 1
+                return
+        self.stop(f"Reached --max-requests {self.settings.max_requests}.")
+        raise Stopped
+
+    def _post(self, body: Mapping[str, Any]) -> bytes:
+        headers = {"Content-Type": "application/json", "User-Agent": f"amxsmall/{__version__}"}
+        if self._key:
+            headers["Authorization"] = f"Bearer {self._key}"
+        request, timeout = Request(self._url, json.dumps(body).encode(), headers), self.settings.timeout
+        deadline = time.monotonic() + timeout
+        try:
+            try:
+                response = self._opener.open(request, timeout=min(timeout, LONGEST_SOCKET_TIMEOUT))
+            except HTTPError as error:
+                response = error
+            self._has_connected = True
+            with response:
+                data = _read_body(response, deadline)
+        except URLError as error:
+            reason = f"cannot connect: {error.reason}"
+            if not self._has_connected:
+                raise self._give_up(f"{reason}. Check --endpoint, and that the server is up.") from None
+            raise _Transient(reason, affects_all=True) from None
+        except TimeoutError:
+            raise _Transient(f"no reply within --timeout {timeout:g} s") from None
+        except (OSError, HTTPException) as error:
+            raise _Transient(f"the connection broke ({type(error).__name__})") from None
+        if response.status >= 300:
+            raise self._refusal(response.status, response.headers.get("Retry-After", ""), data)
+        return data
+
+    def _refusal(self, status: int, retry_after: str, data: bytes) -> Exception:
+        reason = f"HTTP {status}: {self._excerpt(data)}"
+        if status in ABOUT_ONE_REQUEST:
+            return NoReply(reason)
+        if status in (408, 409, 429) or status >= 500:
+            if (wait := seconds_to_wait(retry_after)) > LONGEST_RETRY_AFTER:
+                return self._give_up(f"{reason}. The server asks for a wait of {wait:,.0f} s.")
+            return _Transient(reason, wait, affects_all=status == 429 or wait > 0)
+        if status < 400:
+            return self._give_up(f"HTTP {status}, a redirect. Give --endpoint the final address.")
+        advice = f"the key in {KEY_VARIABLE}" if status in (401, 402, 403) else "--endpoint and --model"
+        return self._give_up(f"{reason}. Check {advice}.")
+
+    def _read_reply(self, data: bytes) -> Reply:
+        try:
+            completion = json.loads(data.decode(errors="replace"))
+            choice = completion["choices"][0]
+            content = choice["message"].get("content") or ""
+            if not isinstance(content, str):
+                content = "".join(part["text"] for part in content if part["type"] == "text")
+            usage = {name: n for name, n in (completion.get("usage") or {}).items() if isinstance(n, int)}
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise _Transient(f"not a chat completion: {self._excerpt(data)}") from None
+        if len(self._key) >= 8:  # A shorter one is a placeholder such as "none", which may be a label too.
+            content = content.replace(self._key, "[key]")
+        return Reply(content, choice.get("finish_reason"), usage)
+
+    def _excerpt(self, data: bytes) -> str:
+        """What a server said, fit to print. Some quote the key that they refuse."""
+        text = data.decode(errors="replace")
+        try:
+            text = str(json.loads(text)["error"]["message"])
+        except (ValueError, LookupError, TypeError, RecursionError):
+            text = text.replace("\\/", "/")
+        if self._key:
+            text = text.replace(self._key, "[key]")
+        return "".join(filter(str.isprintable, " ".join(text.split())[:300])).rstrip(".") or "no message"
+
+    def _give_up(self, reason: str) -> Stopped:
+        self.stop(f"{self._shown_url}: {reason}")
+        return Stopped()
+
+
+def completions_url(endpoint: str) -> str:
+    """From a server's address, the base of its API, or the full URL."""
+    try:
+        url = urlsplit(endpoint)
+        is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        (url.hostname or "").encode("idna")
+    except ValueError:
+        is_valid = False
+    if not is_valid or not re.fullmatch("[!-~]+", endpoint):
+        raise UsageError("--endpoint takes a URL such as http://127.0.0.1:8080/v1.")
+    if "@" in url.netloc:
+        raise UsageError(f"--endpoint must not hold a password. Put the key in {KEY_VARIABLE}.")
+    base = (url.path.rstrip("/") or "/v1").removesuffix("/chat/completions")
+    return url._replace(path=f"{base}/chat/completions", fragment="").geturl()
+
+
+def seconds_to_wait(retry_after: str) -> float:
+    """Retry-After is a number of seconds or a date."""
+    if re.fullmatch(r"\d+(\.\d+)?", retry_after.strip()):
+        return float(retry_after)
+    date = parsedate_tz(retry_after)
+    return max(mktime_tz(date) - time.time(), 0.0) if date and date[0] <= 9999 else 0.0
+
+
+def _read_body(response: Any, deadline: float) -> bytes:
+    """A socket's timeout starts afresh with each byte, so it alone would never end a trickle."""
+    data = bytearray()
+    while piece := response.read1(1 << 16):
+        data += piece
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        if len(data) > MAX_REPLY_BYTES:
+            raise NoReply(f"the reply is longer than {MAX_REPLY_BYTES:,} bytes")
+    if response.length:  # What Content-Length still promises.
+        raise IncompleteRead(b"")
+    return bytes(data)

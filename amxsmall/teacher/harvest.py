@@ -1,0 +1,109 @@
+"""What a run with a teacher writes: its rows, its rejects, and the replies that let it resume."""
+
+import os
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from amxsmall.corpus.inputs import Input
+from amxsmall.corpus.outputs import Output, plan_destination, refuse_overwriting
+from amxsmall.corpus.settings import RunSettings
+from amxsmall.corpus.state import lock
+from amxsmall.errors import UsageError, import_extra
+from amxsmall.files import replacing
+from amxsmall.teacher.asking import Teacher
+from amxsmall.teacher.client import ChatClient
+from amxsmall.teacher.journal import Journal
+from amxsmall.teacher.settings import TeacherSettings
+from amxsmall.text.rows.options import ReadOptions
+from amxsmall.text.rows.paths import STANDARD_STREAM, find_files
+from amxsmall.text.rows.row import Row
+from amxsmall.text.rows.writer import OutputFormat, as_json
+
+
+class Summary(NamedTuple):
+    figures: dict[str, Any]
+    stop_reason: str | None  # Why the run ended early, if it did.
+
+
+class Harvest:
+    def __init__(self, teacher: Teacher, output: str, format: OutputFormat, rejects: IO[bytes]) -> None:
+        self.teacher, self.output, self.format = teacher, output, format
+        self.rows: list[dict[str, Any]] = []
+        self.label_counts: Counter[str] = Counter()
+        self._rejects, self._rejected = rejects, 0
+
+    def keep(self, fields: dict[str, Any], origin: str) -> None:
+        self.rows.append(fields | {"origin": origin, "teacher": self.teacher.client.settings.model})
+
+    def reject(self, **fields: Any) -> None:
+        self._rejects.write(as_json(fields).encode(errors="backslashreplace") + b"\n")
+        self._rejected += 1
+
+    def finish(self, wanted: int, **figures: Any) -> Summary:
+        """With no rows there is no output, and an earlier one stays."""
+        if self.rows:
+            with replacing(Path(self.output)) as draft:
+                self._write_rows(draft)
+        rejects_path = Path(f"{self.output}.rejects.jsonl")
+        if self._rejected:
+            with replacing(rejects_path) as draft, draft.open("wb") as file:
+                self._rejects.seek(0)
+                shutil.copyfileobj(self._rejects, file)
+        else:
+            rejects_path.unlink(missing_ok=True)
+        client, counts = self.teacher.client, self.teacher.counts
+        common = {
+            "rows": len(self.rows),
+            "wanted": wanted,
+            "rejected": self._rejected,
+            "rejects_file": str(rejects_path) if self._rejected else None,
+            "requests": client.requests,
+            **{name: counts[name] for name in ("reused_replies", "prompt_tokens", "completion_tokens")},
+            "label_counts": dict(self.label_counts.most_common()),
+        }
+        return Summary(common | figures, client.stop_reason)
+
+    def _write_rows(self, path: Path) -> None:
+        if self.format.name == "parquet":
+            table = import_extra("pyarrow", "parquet").Table.from_pylist(self.rows)
+            import_extra("pyarrow.parquet", "parquet").write_table(table, path, compression="zstd")
+        else:
+            columns, rows = list(self.rows[0]), [Row(fields, "") for fields in self.rows]
+            header = self.format.header(columns) if self.format.is_table else b""
+            path.write_bytes(header + self.format.encode(rows, columns, {}))
+
+
+@contextmanager
+def harvesting(
+    output: str, inputs: Sequence[str], settings: TeacherSettings, identity: dict[str, Any]
+) -> Iterator[Harvest]:
+    """Finds every fault that it can before a request is paid for. `inputs` are all the files to be read."""
+    client = ChatClient(settings)
+    out = _plan(output, inputs)
+    assert out.path is not None
+    state = out.path.with_name(f".{out.path.name}.teacher")
+    replies = state / "replies.jsonl"
+    with (
+        lock(state, output),
+        closing(Journal(replies, {"--model": settings.model, **identity}, settings.restart)) as journal,
+        tempfile.TemporaryFile(dir=state) as rejects,
+    ):
+        try:
+            yield Harvest(Teacher(client, journal), output, out.format, rejects)
+        finally:
+            if not replies.exists():
+                shutil.rmtree(state, ignore_errors=True)
+
+
+def _plan(output: str, inputs: Sequence[str]) -> Output:
+    if output == STANDARD_STREAM or output.endswith("/") or os.path.isdir(output):
+        raise UsageError(f"-o {output}: name a file, such as rows.jsonl. The replies are kept beside it.")
+    files = [Input(path, ReadOptions()) for path in find_files(inputs, any_extension=True)]
+    destination = plan_destination(output, files, files, RunSettings())
+    refuse_overwriting(destination, inputs, files)
+    return destination.outputs[0]

@@ -1,0 +1,72 @@
+"""Every reply that was paid for, on disk from the moment it arrives."""
+
+import hashlib
+import json
+import os
+import threading
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from amxsmall.errors import AmxsmallError
+from amxsmall.teacher.client import Reply
+
+FORMAT_VERSION = 1
+
+
+class Entry(NamedTuple):
+    reply: Reply
+    settings: str  # A digest of those that it was asked with.
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+class Journal:
+    """JSON Lines: the run's identity, then a reply a line. The caller holds the folder's lock.
+
+    The identity is whatever makes this another job if it changes, so that its rows must go elsewhere.
+    """
+
+    def __init__(self, path: Path, identity: dict[str, Any], restart: bool) -> None:
+        header = {"format_version": FORMAT_VERSION} | {name: digest(part) for name, part in identity.items()}
+        stored = [] if restart or not path.exists() else _whole_records(path)
+        self.entries = {
+            record["question"]: Entry(Reply(record["content"], record["finish_reason"]), record["settings"])
+            for record in stored
+            if "question" in record
+        }
+        if self.entries and (changed := [name for name in header if stored[0].get(name) != header[name]]):
+            raise AmxsmallError(
+                f"{path} holds {len(self.entries):,} replies from a run that differs in "
+                f"{', '.join(changed)}. Repeat that run's flags, write elsewhere, or discard the replies "
+                "with --restart."
+            )
+        self._path, self._header, self._lock = path, header, threading.Lock()
+        self._file: IO[bytes] | None = None
+
+    def add(self, question: str, entry: Entry) -> None:
+        record = {"question": question, "settings": entry.settings, **vars(entry.reply)}
+        with self._lock:
+            # Not before there is a reply, so that a mistyped --restart costs nothing.
+            self._file = self._file or self._path.open("ab" if self.entries else "wb")
+            header = "" if self.entries else json.dumps(self._header)
+            # With the line break first, a line that a kill left unfinished cannot spoil this one.
+            self._file.write(f"{header}\n{json.dumps(record)}".encode())
+            self._file.flush()
+            os.fsync(self._file.fileno())
+            self.entries[question] = entry
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+def _whole_records(path: Path) -> list[dict[str, Any]]:
+    records = []
+    for line in path.read_bytes().splitlines():
+        try:
+            records.append(json.loads(line))
+        except ValueError:
+            continue
+    return records

@@ -1,0 +1,3 @@
+from tests.teacher.server import command, server
+
+__all__ = ["command", "server"]
