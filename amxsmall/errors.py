@@ -17,7 +17,11 @@ class DataError(AmxsmallError, ValueError):
 
 
 class ModelError(AmxsmallError):
-    """A model that is missing, damaged, untrained or of a newer format."""
+    """A model that is missing, damaged or of a newer format."""
+
+
+class NotFittedError(ModelError, ValueError, AttributeError):
+    """A model that is used before `fit`. Its other bases are those that scikit-learn expects."""
 
 
 class TrainingError(AmxsmallError):

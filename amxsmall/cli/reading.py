@@ -24,3 +24,8 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
 def read_options(args: argparse.Namespace) -> ReadOptions:
     delimiter = "\t" if args.delimiter in ("tab", r"\t") else args.delimiter
     return ReadOptions(args.encoding, delimiter, args.format, args.header_line)
+
+
+def add_field_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--text", metavar="FIELD", help="where the text is (default: the obvious field)")
+    parser.add_argument("--label", metavar="FIELD", help="where the label or spans are (default: likewise)")

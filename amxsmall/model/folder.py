@@ -20,6 +20,7 @@ from amxsmall.text.tokens import Tokenizer
 FORMAT = 1
 CONFIG, TENSORS, TOKENIZER = FILES = ("config.json", "model.safetensors", "tokenizer.json")
 SHIPPED = Path(__file__).parent.parent / "shipped"
+ENCODER = "encoder"  # The task of a body with no head, such as `base`.
 _EXTRA = "extra."
 
 Location = str | os.PathLike[str]

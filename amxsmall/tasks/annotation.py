@@ -3,7 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+if TYPE_CHECKING:
+    import numpy as np
 
 # label: str or None. labels: list of str. number: float.
 # ranking: list of {label, confidence}. spans: list of {start, end, label, text, confidence}.
@@ -36,3 +39,8 @@ class Annotator(Protocol):
 
     def annotate(self, texts: Sequence[str], options: PredictionOptions) -> Annotations:
         """A text's result does not depend on the other texts."""
+
+
+def rounded(confidence: "np.ndarray") -> "np.ndarray":
+    """Four decimals: more would be noise, and costly to write. Thresholds apply to what is written."""
+    return confidence.astype(float).round(4)

@@ -1,0 +1,60 @@
+"""Show the kernels that this machine uses, and what a model holds."""
+
+import argparse
+from typing import Any
+
+from amxsmall import __version__
+from amxsmall.cli.report import Report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", nargs="?", help="a model folder, or base")
+
+
+def execute(args: argparse.Namespace) -> Report:
+    from amxsmall.corpus.cores import usable_cores
+    from amxsmall.kernels import amx, backend
+
+    status = amx.status()
+    figures = {
+        "version": __version__,
+        "backend": backend.current().name,
+        "backends": list(backend.available()),
+        "amx": "usable" if status.usable else status.reason,
+        "cores": usable_cores(),
+    }
+    if args.model:
+        figures |= _model_figures(args.model)
+    return Report(
+        figures, "\n".join(f"{name.replace('_', ' '):<19}{_shown(x)}" for name, x in figures.items())
+    )
+
+
+def _model_figures(name: str) -> dict[str, Any]:
+    from amxsmall.model import folder
+    from amxsmall.model.weights import body_parameters
+    from amxsmall.tasks.classifier import Classifier
+    from amxsmall.tasks.loading import from_stored
+
+    stored, path = folder.load(name), folder.locate(name)
+    figures = {
+        "model": str(path),
+        "task": stored.task,
+        "body_parameters": body_parameters(stored.config),
+        "stored_parameters": sum(array.size for array in stored.weights.values()),
+        "bytes": sum((path / file).stat().st_size for file in folder.FILES),
+        "width": stored.config.width,
+        "layers": list(stored.config.layers),
+        "vocabulary_size": stored.config.vocabulary_size,
+    }
+    if stored.task == folder.ENCODER:
+        return figures
+    model = from_stored(stored, name)
+    labels = model.classes_.tolist() if isinstance(model, Classifier) else model.labels_
+    return figures | {"text_field": model.text_field, "labels": labels}
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return f"{value:,}" if isinstance(value, int) else str(value)

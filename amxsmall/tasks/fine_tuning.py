@@ -1,0 +1,157 @@
+"""Training a body and a head on a task's rows: how long, how fast, in what batches, and when to stop."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from amxsmall.autograd import Tensor
+from amxsmall.model.chunks import Chunks, Reading, runs
+from amxsmall.model.folder import as_stored
+from amxsmall.model.network import Dropout, Network
+from amxsmall.tasks.starting import Start
+from amxsmall.training.loop import train
+from amxsmall.training.optimiser import AdamW, Schedule
+
+log = logging.getLogger(__name__)
+
+BATCH_EXAMPLES = 32
+BATCH_TOKENS = 4096
+EXAMPLE_CHUNKS = 8  # A longer text is several examples, so that a step's memory is bounded.
+PATIENCE_EPOCHS, PATIENCE_STEPS = 5, 500  # Training stops when both pass with no better score.
+LAST_PASSES, LAST_RATE = 2, 0.25
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the user chose. None leaves the choice to the task."""
+
+    epochs: int | None
+    rate: float | None
+    seed: int
+    threads: int
+    precision: str | None
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What suits a task."""
+
+    rate: float
+    embedding_rate: float  # As a multiple of `rate`.
+    token_dropout: float
+    channel_dropout: float
+    effort: float  # Epochs times the square root of the tokens in one: more data needs fewer passes.
+
+
+@dataclass
+class Training:
+    """How a `fit` went. The validation rows were scored before the model had seen them."""
+
+    rows: int
+    epochs: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+    validation: dict[str, Any] = field(default_factory=dict)  # As `evaluate` gives it; empty without rows.
+
+
+# From the states of K chunks, the text of each example and the example of each chunk, to a mean loss.
+TaskLoss = Callable[[Network, Tensor, Reading, np.ndarray, np.ndarray], Tensor]
+# From a network to its score on the validation rows, between 0 and 1, and the number of things scored.
+Judge = Callable[[Network], tuple[float, int]]
+
+
+class FineTuning:
+    """Changes `start.weights`, which include the task's head, in place."""
+
+    def __init__(self, start: Start, chunks: Chunks, loss: TaskLoss, habits: Habits, plan: Plan) -> None:
+        self._start, self._chunks, self._task_loss, self._habits, self._plan = (
+            start,
+            chunks,
+            loss,
+            habits,
+            plan,
+        )
+        self._network = Network.for_training(start.config, start.weights, plan.precision)
+        self._rng = np.random.default_rng(plan.seed)
+        self._first_chunk = np.flatnonzero(chunks.number % EXAMPLE_CHUNKS == 0)
+        self._end_chunk = np.append(self._first_chunk[1:], len(chunks.text))
+        self._text = chunks.text[self._first_chunk]
+        self._rows = np.add.reduceat(chunks.rows, self._first_chunk)
+        self._owned = np.add.reduceat(chunks.end - chunks.first, self._first_chunk)
+        self.epochs = self.tokens = 0
+
+    def frozen(self) -> Network:
+        """The network as it would be saved and run."""
+        return Network.for_inference(self._start.config, as_stored(self._start.weights), "int8")
+
+    def learn(self, wanted_N: np.ndarray, judge: Judge | None) -> None:
+        """Train on the wanted texts. Ends with the latest weights that scored as well as any."""
+        examples = np.flatnonzero(wanted_N[self._text])
+        usual = round(min(max(self._habits.effort / math.sqrt(self._rows[examples].sum()), 2), 40))
+        epochs = [self._batches(examples) for _ in range(self._plan.epochs or usual)]
+        optimiser = self._optimiser(sum(map(len, epochs)), 1)
+        best, best_epoch, best_step, kept = -1.0, 0, 0, {}
+        with tqdm(total=optimiser.schedule.steps, desc="training", unit="step", disable=None) as bar:
+            for self.epochs, batches in enumerate(epochs, 1):
+                loss = self._run(optimiser, batches, bar)
+                if judge is None:
+                    continue
+                score, count = judge(self.frozen())
+                bar.set_postfix_str(f"validation {score:.3f}")
+                if bar.disable:
+                    log.info(
+                        "epoch %d of %d: loss %.3f, validation %.3f", self.epochs, len(epochs), loss, score
+                    )
+                if score > best:
+                    best, best_epoch, best_step = score, self.epochs, optimiser.steps_done
+                # Within its standard error a lower score is luck, and later weights have settled more.
+                if score >= best - math.sqrt(best * (1 - best) / max(count, 1)):
+                    kept = {name: array.copy() for name, array in self._start.weights.items()}
+                stale_steps = optimiser.steps_done - best_step
+                if self.epochs - best_epoch >= PATIENCE_EPOCHS and stale_steps >= PATIENCE_STEPS:
+                    break
+        for name, array in kept.items():
+            self._start.weights[name][...] = array
+
+    def learn_last(self, new_N: np.ndarray) -> None:
+        """Briefly and gently learn the texts that were held out, among as many of the others."""
+        new, old = np.flatnonzero(new_N[self._text]), np.flatnonzero(~new_N[self._text])
+        batches = []
+        for _ in range(LAST_PASSES):
+            batches += self._batches(np.append(new, self._rng.permutation(old)[: len(new)]))
+        with tqdm(total=len(batches), desc="held-out rows", unit="step", disable=None, leave=False) as bar:
+            self._run(self._optimiser(len(batches), LAST_RATE), batches, bar)
+
+    def _optimiser(self, steps: int, share: float) -> AdamW:
+        rate = share * (self._plan.rate or self._habits.rate)
+        schedule = Schedule(steps, rate, {"embedding": rate * self._habits.embedding_rate})
+        return AdamW(self._network.weights, schedule)
+
+    def _batches(self, examples: np.ndarray) -> list[np.ndarray]:
+        order = self._rng.permutation(examples)
+        return [order[run] for run in runs(self._rows[order], BATCH_TOKENS, BATCH_EXAMPLES)]
+
+    def _run(self, optimiser: AdamW, batches: Sequence[np.ndarray], bar: tqdm) -> float:
+        total = 0.0
+        steps = train(optimiser, self._loss, batches, seed=self._plan.seed, threads=self._plan.threads)
+        for batch, loss in zip(batches, steps, strict=True):
+            total += loss
+            self.tokens += int(self._owned[batch].sum())
+            bar.update()
+        return total / len(batches)
+
+    def _loss(self, examples: np.ndarray, rng: np.random.Generator) -> Tensor:
+        first, counts = self._first_chunk[examples], self._end_chunk[examples] - self._first_chunk[examples]
+        example_K = np.repeat(np.arange(len(examples)), counts)
+        chosen = np.arange(len(example_K)) + (first - (np.cumsum(counts) - counts))[example_K]
+        read = self._chunks.read(chosen)
+        # A token that is sometimes hidden must also be told from its context and its shape.
+        hidden_T = read.owned_T & (rng.random(len(read.owned_T)) < self._habits.token_dropout)
+        read.batch.ids_T[hidden_T] = self._start.tokenizer.unknown_id
+        states_TD = self._network.states(read.batch, Dropout(self._habits.channel_dropout, rng))
+        return self._task_loss(self._network, states_TD, read, self._text[examples], example_K)

@@ -1,0 +1,97 @@
+"""A classifier's labels: one for each row, or any number. C counts them, and N rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit
+
+from amxsmall.errors import DataError
+from amxsmall.kernels import backend
+
+_SEVERAL = (list, tuple, set, frozenset, np.ndarray)
+
+
+@dataclass(frozen=True)
+class Labels:
+    names: list[Any]  # Sorted. All strings, or all numbers.
+    multi_label: bool
+    as_matrix: bool = False  # They came as scikit-learn's matrix of 0 and 1, and go back as one.
+
+    @classmethod
+    def of(cls, labels: Sequence[Any], as_matrix: bool) -> Self:
+        if as_matrix:
+            return cls(list(range(len(labels[0]))), True, True)
+        multi_label = any(isinstance(row, _SEVERAL) for row in labels)
+        names = {name for row in label_sets(labels) for name in row}
+        if len({isinstance(name, str) for name in names}) > 1:
+            raise DataError("Some labels are strings and some are numbers. Make them all one or the other.")
+        if len(names) < 2 - multi_label:
+            found = f"Every row has the label {min(names)!r}" if names else "No row has a label"
+            raise DataError(f"{found}. A classifier needs rows of at least two kinds.")
+        return cls(sorted(names), multi_label)
+
+    @cached_property
+    def array(self) -> np.ndarray:
+        return np.array(self.names, object if isinstance(self.names[0], str) else None)
+
+    def sets(self, labels: Sequence[Any], as_matrix: bool) -> list[frozenset[Any]]:
+        if not as_matrix:
+            return label_sets(labels)
+        if np.shape(labels)[1:] != (len(self.names),) or not np.isin(labels, (0, 1)).all():
+            raise DataError(f"A matrix of labels must hold only 0 and 1, in {len(self.names)} columns.")
+        return [frozenset(np.flatnonzero(row).tolist()) for row in labels]
+
+    def targets(self, sets: Sequence[frozenset[Any]]) -> np.ndarray:
+        """(N, C) of bool. A label that training never saw has no column."""
+        column = {name: number for number, name in enumerate(self.names)}
+        targets_NC = np.zeros((len(sets), len(column)), bool)
+        for row, names in enumerate(sets):
+            targets_NC[row, [column[name] for name in names if name in column]] = True
+        return targets_NC
+
+    def probabilities(self, logits_NC: np.ndarray) -> np.ndarray:
+        if self.multi_label:
+            return expit(logits_NC)
+        return backend.for_array(logits_NC).softmax(logits_NC)[0]
+
+    def chosen(self, p_NC: np.ndarray) -> np.ndarray:
+        """(N, C) of bool."""
+        return p_NC > 0.5 if self.multi_label else np.arange(len(self.names)) == p_NC.argmax(axis=1)[:, None]
+
+    def named(self, p_NC: np.ndarray) -> list[list[Any]]:
+        return [self.array[row_C].tolist() for row_C in self.chosen(p_NC)]
+
+    def confidence(self, p_NC: np.ndarray) -> np.ndarray:
+        """The chance that a row's whole answer is right."""
+        return np.maximum(p_NC, 1 - p_NC).prod(axis=1) if self.multi_label else p_NC.max(axis=1)
+
+    def margin(self, scores_NC: np.ndarray) -> np.ndarray:
+        """How far the scores are from giving another answer."""
+        if self.multi_label:
+            return np.abs(scores_NC).min(axis=1)
+        best_N, rest_NC = scores_NC.max(axis=1), scores_NC.copy()
+        rest_NC[np.arange(len(rest_NC)), rest_NC.argmax(axis=1)] = -np.inf
+        return best_N - rest_NC.max(axis=1)
+
+
+def is_matrix(labels: Any) -> bool:
+    return getattr(labels, "ndim", 1) == 2 and labels.shape[1] > 1
+
+
+def label_sets(labels: Sequence[Any]) -> list[frozenset[Any]]:
+    return [
+        frozenset(_checked(name, row) for name in (names if isinstance(names, _SEVERAL) else [names]))
+        for row, names in enumerate(labels)
+    ]
+
+
+def _checked(name: Any, row: int) -> Any:
+    name = name.item() if isinstance(name, np.generic) else name
+    if isinstance(name, str | int) or (isinstance(name, float) and math.isfinite(name)):
+        return name
+    hint = "For spans, use Extractor" if isinstance(name, dict) else "Drop the row, or label it"
+    raise DataError(f"labels[{row}] is {name!r:.40}, not a string or a number. {hint}.")

@@ -1,0 +1,68 @@
+"""Checking the spans that a user marked."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from amxsmall.errors import DataError
+from amxsmall.tasks.metrics import Span
+
+log = logging.getLogger(__name__)
+
+
+def checked_spans(text: str, spans: Any, place: str) -> list[Span]:
+    """From a list of {start, end, label}, or of (start, end, label)."""
+    if not isinstance(spans, list | tuple | np.ndarray):
+        raise DataError(
+            f"{place}: expected a list of spans, not {spans!r:.40}. Write [] where there are none."
+        )
+    return [_checked(text, span, place) for span in spans]
+
+
+def trimmed_spans(texts: Sequence[str], column: Sequence[Any]) -> list[frozenset[Span]]:
+    """Without blanks at their edges, which belong to no token and could never be predicted."""
+    rows, padded, blank = [], 0, 0
+    for row, (text, spans) in enumerate(zip(texts, column, strict=True)):
+        kept = set()
+        for start, end, label in checked_spans(text, spans, f"spans[{row}]"):
+            marked = text[start:end]
+            if inner := marked.strip():
+                start += marked.index(inner)
+                kept.add((start, start + len(inner), label))
+                padded += inner != marked
+            else:
+                blank += 1
+        rows.append(frozenset(kept))
+    if padded:
+        log.warning("Spans with blanks at an edge, which are trimmed: %d.", padded)
+    if blank:
+        log.warning("Spans that are empty or only blanks, which are left out: %d.", blank)
+    return rows
+
+
+def _checked(text: str, span: Any, place: str) -> Span:
+    parts = [span.get(key) for key in ("start", "end", "label")] if isinstance(span, Mapping) else span
+    match list(parts) if isinstance(parts, list | tuple | np.ndarray) else None:
+        case [Real() as first, Real() as last, str() | int() as label] if (
+            first % 1 == last % 1 == 0 and label != ""
+        ):
+            start, end = int(float(first)), int(float(last))
+        case _:
+            raise DataError(
+                f"{place}: a span needs a whole start and end and a label, but one is {span!r:.80}."
+            )
+    if not 0 <= start <= end <= len(text):
+        raise DataError(
+            f"{place}: the span [{start}, {end}) is not within the text's {len(text)} characters. "
+            "Offsets count characters; if yours count bytes, convert them first."
+        )
+    quoted = span.get("text") if isinstance(span, Mapping) else None
+    if isinstance(quoted, str) and quoted.strip() != text[start:end].strip():
+        raise DataError(
+            f"{place}: the span [{start}, {end}) says {quoted!r:.40}, but the text there is "
+            f"{text[start:end]!r:.40}. Offsets count characters, and the end is exclusive."
+        )
+    return start, end, str(label)

@@ -1,0 +1,53 @@
+"""The body that a task's training starts from: a pretrained one, or a new one with its own vocabulary."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from amxsmall.errors import UsageError
+from amxsmall.model import folder
+from amxsmall.model.chunks import Chunks
+from amxsmall.model.config import Config, preset_named
+from amxsmall.model.weights import Arrays, initial_weights, shapes
+from amxsmall.text.bpe_training import train_bpe
+from amxsmall.text.tokens import Tokenizer
+
+log = logging.getLogger(__name__)
+
+SCRATCH = "scratch"
+MOST_UNKNOWN = 0.05
+
+
+@dataclass(frozen=True)
+class Start:
+    config: Config
+    tokenizer: Tokenizer
+    weights: Arrays
+    pretrained: bool
+
+    def chunks(self, texts: Sequence[str]) -> Chunks:
+        tokens = self.tokenizer.encode(texts)
+        unknown = np.count_nonzero(tokens.ids == self.tokenizer.unknown_id) / max(len(tokens.ids), 1)
+        if unknown > MOST_UNKNOWN:
+            log.warning(
+                "%.0f%% of the tokens are outside the starting model's vocabulary. "
+                "Training from scratch, or from a model distilled on this language, may do better.",
+                100 * unknown,
+            )
+        return Chunks(tokens, self.tokenizer.start_id)
+
+
+def choose_start(start: folder.Location | None, preset: str | None, texts: Sequence[str], seed: int) -> Start:
+    """Without `start`, that is `base` where the preset allows."""
+    config = preset_named(preset or "small")
+    if start == SCRATCH or (start is None and preset not in (None, "small")):
+        tokenizer = train_bpe(texts, config.vocabulary_size, fold_case=config.token_features)
+        config = replace(config, vocabulary_size=tokenizer.vocabulary_size)
+        return Start(config, tokenizer, initial_weights(config, np.random.default_rng(seed)), False)
+    stored = folder.load(folder.SHIPPED / "base" if start is None else start)
+    if preset and stored.config != replace(config, vocabulary_size=stored.config.vocabulary_size):
+        raise UsageError(f"{start} does not have the shape of the preset {preset!r}. Name only one of them.")
+    body = {name: stored.weights[name] for name in shapes(stored.config)}
+    return Start(stored.config, stored.tokenizer, body, True)

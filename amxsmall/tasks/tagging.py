@@ -1,0 +1,148 @@
+"""Spans as tags on tokens, and back.
+
+Tag 0 is outside every span. For label l, tag 2l + 1 begins a span and 2l + 2 goes on with it. One row of
+tags cannot hold spans that overlap, so labels that often do are put in separate layers, each with its tags.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from amxsmall.kernels.jit import kernel
+from amxsmall.tasks.metrics import Span
+from amxsmall.text.characters import KIND, CharacterTable, code_points
+from amxsmall.text.tokens import Tokens
+
+log = logging.getLogger(__name__)
+
+LEAST_OVERLAPS = 5  # Fewer between two labels are likelier to be slips than a pattern to learn.
+MOST_CUT_WORDS = 0.01  # With a smaller share of spans that cut a word, the model may not cut any.
+
+_LETTER, _OTHER = 1, 2
+_KINDS = CharacterTable(lambda character: (_LETTER if character.isalpha() else _OTHER, ()))
+
+
+@dataclass(frozen=True)
+class Tagging:
+    layers: list[list[str]]
+    whole_words: bool
+
+    @classmethod
+    def of(cls, texts: Sequence[str], rows: Sequence[frozenset[Span]]) -> Self:
+        overlaps: Counter[frozenset[str]] = Counter()
+        cutting = 0
+        for text, spans in zip(texts, rows, strict=True):
+            open_spans: list[Span] = []
+            for start, end, label in sorted(spans):
+                open_spans = [span for span in open_spans if span[1] > start]
+                overlaps.update(frozenset([label, other]) for *_, other in open_spans)
+                open_spans.append((start, end, label))
+                cutting += any(0 < at < len(text) and text[at - 1 : at + 1].isalpha() for at in (start, end))
+        layers: list[list[str]] = []
+        for label in sorted({label for spans in rows for *_, label in spans}):
+            for layer in layers:
+                if all(overlaps[frozenset([label, other])] < LEAST_OVERLAPS for other in layer):
+                    layer.append(label)
+                    break
+            else:
+                layers.append([label])
+        return cls(layers, cutting < MOST_CUT_WORDS * sum(map(len, rows)))
+
+    @property
+    def columns(self) -> list[slice]:
+        """Each layer's tags among the head's outputs."""
+        edges = np.cumsum([0, *(1 + 2 * len(layer) for layer in self.layers)]).tolist()
+        return [slice(*pair) for pair in pairwise(edges)]
+
+    def tags(self, texts: Sequence[str], tokens: Tokens, rows: Sequence[frozenset[Span]]) -> np.ndarray:
+        """(layers, T). Warns of every span that the tags cannot give back exactly."""
+        place = {
+            label: (n, 2 * at + 1) for n, layer in enumerate(self.layers) for at, label in enumerate(layer)
+        }
+        tags_LT = np.zeros((len(self.layers), len(tokens.ids)), np.int64)
+        tied_T = np.append(self.tied(texts, tokens), False)
+        losses: Counter[str] = Counter()
+        for spans, first, last in zip(rows, tokens.bounds[:-1], tokens.bounds[1:], strict=True):
+            for start, end, label in sorted(spans, key=lambda span: (span[0] - span[1], span)):
+                layer, begin = place[label]
+                left = first + tokens.ends[first:last].searchsorted(start, "right")
+                right = first + tokens.starts[first:last].searchsorted(end)
+                if left >= right:
+                    losses["hold no token, which are left out"] += 1
+                    continue
+                while tied_T[left]:
+                    left -= 1
+                while tied_T[right]:
+                    right += 1
+                if tags_LT[layer, left:right].any():
+                    losses["overlap a longer one, which are left out"] += 1
+                else:
+                    tags_LT[layer, left], tags_LT[layer, left + 1 : right] = begin, begin + 1
+                    if tokens.starts[left] < start or tokens.ends[right - 1] > end:
+                        losses["begin or end inside a word, which are widened"] += 1
+        for what, count in losses.items():
+            log.warning("Spans that %s: %d.", what, count)
+        return tags_LT
+
+    def tied(self, texts: Sequence[str], tokens: Tokens) -> np.ndarray:
+        """Which tokens must be in the same span as the one before, or with it outside all."""
+        codes, edges = code_points(texts)
+        at_T = np.repeat(edges[:-1], np.diff(tokens.bounds)) + tokens.starts
+        # Several tokens can come from one character, as the bytes of an emoji do.
+        tied_T = tokens.starts < np.roll(tokens.ends, 1)
+        if self.whole_words:
+            kinds = _KINDS.covering(codes)[:, KIND]
+            tied_T |= (kinds[codes[at_T]] == _LETTER) & (kinds[codes[at_T - 1]] == _LETTER)
+        tied_T[tokens.bounds[:-1][np.diff(tokens.bounds) > 0]] = False
+        return tied_T
+
+
+@kernel
+def best_tags(scores_TC: np.ndarray, tied_T: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Viterbi's search for each text's tags of highest total score, among those that spell spans."""
+    T, C = scores_TC.shape
+    tags_T, came_from_TC = np.zeros(T, np.int64), np.zeros((T, C), np.int32)
+    totals_C, next_C = np.empty(C), np.empty(C)
+    for text in range(len(bounds) - 1):
+        totals_C[:] = -np.inf
+        totals_C[0] = 0
+        for t in range(bounds[text], bounds[text + 1]):
+            leader, tied = totals_C.argmax(), tied_T[t]
+            for tag in range(C):
+                if tag > 0 and tag % 2 == 0:
+                    before = tag if totals_C[tag] > totals_C[tag - 1] else tag - 1
+                else:
+                    before = 0 if tied else leader
+                came_from_TC[t, tag] = before
+                next_C[tag] = -np.inf if tied and tag % 2 else totals_C[before] + scores_TC[t, tag]
+            totals_C, next_C = next_C, totals_C
+        tag = totals_C.argmax()
+        for t in range(bounds[text + 1] - 1, bounds[text] - 1, -1):
+            tags_T[t] = tag
+            tag = came_from_TC[t, tag]
+    return tags_T
+
+
+@kernel
+def tagged_spans(tags_T: np.ndarray, p_TC: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each span's (text, first token, last token, label), and the least chance among its decisions."""
+    spans_S4, chance_S, count = np.empty((len(tags_T), 4), np.int64), np.empty(len(tags_T)), 0
+    for text in range(len(bounds) - 1):
+        for first in range(bounds[text], bounds[text + 1]):
+            begin = tags_T[first]
+            if begin % 2:
+                end, chance = first + 1, p_TC[first, begin]
+                while end < bounds[text + 1] and tags_T[end] == begin + 1:
+                    chance = min(chance, p_TC[end, begin + 1])
+                    end += 1
+                if end < bounds[text + 1]:  # Stopping was a decision too.
+                    chance = min(chance, 1 - p_TC[end, begin + 1])
+                spans_S4[count, 0], spans_S4[count, 1], spans_S4[count, 2] = text, first, end - 1
+                spans_S4[count, 3], chance_S[count] = begin // 2, chance
+                count += 1
+    return spans_S4[:count], chance_S[:count]
