@@ -62,13 +62,20 @@ def mix_neighbours(x_TD: np.ndarray, before_D: np.ndarray, after_D: np.ndarray, 
 @op
 def dropout(x: np.ndarray, share: float, rng: np.random.Generator) -> Result:
     """Zero a share of the values, rounded to 256ths, and scale up the rest to keep the mean."""
-    dropped = round(256 * share)
-    draws = np.frombuffer(rng.bytes(x.size), np.uint8).reshape(x.shape)
-    mask = (draws >= dropped) * x.dtype.type(256 / (256 - dropped))
-    return x * mask, lambda dy: (dy * mask,)
+    dropped, keep = round(256 * share), for_array(x).keep_drawn
+    if not 0 <= dropped < 256:
+        raise ValueError(f"the share to drop must be from 0 to under 1, not {share}")
+    draws = rng.integers(0, 2**64, -(-x.size // 8), np.uint64).view(np.uint8)[: x.size]
+
+    def mask(values: np.ndarray) -> np.ndarray:
+        return keep(values.reshape(-1), draws, dropped).reshape(x.shape)
+
+    return mask(x), lambda dy: (mask(dy),)
 
 
-def check_bounds(bounds: np.ndarray, tokens: int) -> None:
-    """Kernels trust the bounds, and would read outside their arrays."""
+def check_bounds(bounds: np.ndarray, tokens: int) -> int:
+    """Kernels trust the bounds, and would read outside their arrays. Returns the longest length."""
+    lengths = bounds[1:] - bounds[:-1]
     if bounds[0] != 0 or bounds[-1] != tokens or (bounds[1:] < bounds[:-1]).any():
         raise ValueError(f"the bounds of the documents must rise from 0 to {tokens}, the number of tokens")
+    return int(lengths.max(initial=0))

@@ -36,16 +36,11 @@ def binary_cross_entropy(logits_NC: np.ndarray, targets_NC: np.ndarray) -> Resul
 @op
 def cosine_distance(x_ND: np.ndarray, target_ND: np.ndarray) -> Result:
     """One minus the cosine between each row and its target."""
-
-    def dots(a_ND: np.ndarray, b_ND: np.ndarray) -> np.ndarray:
-        return np.einsum("nd,nd->n", a_ND, b_ND)[:, None]
-
-    square_N1 = dots(x_ND, x_ND) + 1e-12
-    inverse_N1 = 1 / np.sqrt(square_N1 * (dots(target_ND, target_ND) + 1e-12))
-    cosine_N1 = dots(x_ND, target_ND) * inverse_N1
+    if x_ND.shape != target_ND.shape:
+        raise ValueError(f"rows of shape {x_ND.shape} need targets of that shape, not {target_ND.shape}")
+    backend, target_ND = for_array(x_ND), np.ascontiguousarray(target_ND, x_ND.dtype)
 
     def backward(dloss: np.ndarray) -> tuple[np.ndarray]:
-        share = dloss / len(x_ND)
-        return (x_ND * (share * cosine_N1 / square_N1) - target_ND * (share * inverse_N1),)
+        return (backend.cosines_backward(-float(dloss) / max(len(x_ND), 1), x_ND, target_ND),)
 
-    return 1 - cosine_N1.mean(), backward
+    return np.sum(1 - backend.cosines(x_ND, target_ND)) / max(len(x_ND), 1), backward

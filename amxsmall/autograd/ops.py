@@ -87,7 +87,7 @@ def matmul(a: np.ndarray, b: np.ndarray, *, precision: str | None = None) -> Res
         if left.ndim > 2 or right.ndim > 2 or left.dtype != right.dtype:
             return left @ right
         backend = for_array(left)
-        return backend.pack(right, precision or backend.training_precision).multiply(left)
+        return backend.multiply(left, right, precision or backend.training_precision)
 
     return product(a, b), lambda dy: (product(dy, b.swapaxes(-1, -2)), product(a.swapaxes(-1, -2), dy))
 

@@ -1,4 +1,4 @@
-"""The gate of the MLP, and the softmax over a row."""
+"""The gate of the MLP, dropout, and the softmax over a row."""
 
 import numpy as np
 
@@ -42,6 +42,19 @@ def gate_backward(dy_TF: np.ndarray, both_TG: np.ndarray) -> np.ndarray:
             dgates[f] = passed * values[f]
             dvalues[f] = passed * gates[f]
     return dboth_TG
+
+
+def keep_drawn_reference(x_N: np.ndarray, draw_N: np.ndarray, dropped: int) -> np.ndarray:
+    """Zero the values whose random byte is under `dropped`, and scale up the rest to keep the mean."""
+    return x_N * (draw_N >= dropped) * (256 / (256 - dropped))
+
+
+@kernel
+def keep_drawn(x_N: np.ndarray, draw_N: np.ndarray, dropped: int) -> np.ndarray:
+    y_N, gain, least = np.empty_like(x_N), np.float32(256 / (256 - dropped)), np.uint8(dropped)
+    for n in range(len(x_N)):
+        y_N[n] = x_N[n] * (gain if draw_N[n] >= least else np.float32(0))
+    return y_N
 
 
 def softmax_reference(logits_TC: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

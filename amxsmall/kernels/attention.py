@@ -1,6 +1,7 @@
-"""Softmax attention within a sliding window, for documents packed end to end.
+"""Softmax attention with rotary positions within a sliding window, for documents packed end to end.
 
 Shapes: T tokens, H query heads, G key/value heads (G divides H), E channels a head (BLOCK divides E).
+A row of qkv_TC is laid out as in heads.py, and the rotary table covers the longest document.
 Token t sees tokens t - behind to t + beyond of its own document; `window` is (behind, beyond).
 
 The kernels hold one block of queries across the lanes of a vector and run down the keys, so the
@@ -12,8 +13,11 @@ from itertools import pairwise
 import numpy as np
 
 from amxsmall.kernels.exponential import exp
+from amxsmall.kernels.heads import join_heads, split_heads
 from amxsmall.kernels.jit import inlined, kernel
 from amxsmall.kernels.memory import aligned_empty
+from amxsmall.kernels.reductions import row
+from amxsmall.kernels.rotary import rotate_reference, rotate_rows
 from amxsmall.kernels.simd import (
     Pointer,
     ahead,
@@ -26,169 +30,195 @@ from amxsmall.kernels.simd import (
     store,
     zeros,
 )
-from amxsmall.kernels.tile import BLOCK, add_product, dot_with_block
+from amxsmall.kernels.tile import (
+    BLOCK,
+    Rows,
+    below,
+    clear,
+    copy_rows,
+    dot_with_block,
+    product,
+    rows_at,
+    transposed_product,
+)
 
 Window = tuple[int, int]
-Gradients = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def _weights_reference(q_THE: np.ndarray, k_THE: np.ndarray, window: Window) -> np.ndarray:
-    offset_TS = np.arange(len(q_THE)) - np.arange(len(q_THE))[:, None]
-    scores_HTS = np.einsum("the,she->hts", q_THE, k_THE) * q_THE.shape[2] ** -0.5
+def _document_reference(
+    qkv_TC: np.ndarray, turns_T2R: np.ndarray, H: int, window: Window
+) -> tuple[np.ndarray, ...]:
+    """One document's turned queries, its keys and values for each query head, and the weights."""
+    T, E = len(qkv_TC), 2 * turns_T2R.shape[2]
+    G = (qkv_TC.shape[1] // E - H) // 2
+    q_THE, k_THE, v_THE = (np.repeat(x, H // x.shape[1], axis=1) for x in split_heads(qkv_TC, (H, G, G), E))
+    q_THE, k_THE = rotate_reference(q_THE, turns_T2R, False), rotate_reference(k_THE, turns_T2R, False)
+    offset_TS = np.arange(T) - np.arange(T)[:, None]
+    scores_HTS = np.einsum("the,she->hts", q_THE, k_THE) * E**-0.5
     scores_HTS[:, (offset_TS < -window[0]) | (offset_TS > window[1])] = -np.inf
     weights_HTS = np.exp(scores_HTS - scores_HTS.max(axis=2, keepdims=True, initial=-np.inf))
-    return weights_HTS / weights_HTS.sum(axis=2, keepdims=True)
+    return q_THE, k_THE, v_THE, weights_HTS / weights_HTS.sum(axis=2, keepdims=True)
 
 
 def attend_reference(
-    q_THE: np.ndarray, k_TGE: np.ndarray, v_TGE: np.ndarray, bounds: np.ndarray, window: Window
+    qkv_TC: np.ndarray, turns_P2R: np.ndarray, bounds: np.ndarray, H: int, window: Window
 ) -> np.ndarray:
-    k_THE, v_THE = (np.repeat(x, q_THE.shape[1] // x.shape[1], axis=1) for x in (k_TGE, v_TGE))
-    out_THE = np.empty_like(q_THE)
-    for span in (slice(*edges) for edges in pairwise(bounds)):
-        weights_HTS = _weights_reference(q_THE[span], k_THE[span], window)
-        out_THE[span] = np.einsum("hts,she->the", weights_HTS, v_THE[span])
-    return out_THE
+    out_TC = np.empty((len(qkv_TC), H * 2 * turns_P2R.shape[2]), qkv_TC.dtype)
+    for first, end in pairwise(bounds):
+        _, _, v_THE, weights_HTS = _document_reference(qkv_TC[first:end], turns_P2R[: end - first], H, window)
+        out_TC[first:end] = join_heads(np.einsum("hts,she->the", weights_HTS, v_THE))
+    return out_TC
 
 
 def attend_backward_reference(
-    dout_THE: np.ndarray,
-    q_THE: np.ndarray,
-    k_TGE: np.ndarray,
-    v_TGE: np.ndarray,
-    bounds: np.ndarray,
-    window: Window,
-) -> Gradients:
-    (T, H, E), G = q_THE.shape, k_TGE.shape[1]
-    k_THE, v_THE = np.repeat(k_TGE, H // G, axis=1), np.repeat(v_TGE, H // G, axis=1)
-    dq_THE, dk_THE, dv_THE = np.empty((3, T, H, E), q_THE.dtype)
-    for span in (slice(*edges) for edges in pairwise(bounds)):
-        weights_HTS = _weights_reference(q_THE[span], k_THE[span], window)
-        dweights_HTS = np.einsum("the,she->hts", dout_THE[span], v_THE[span])
+    dout_TC: np.ndarray, qkv_TC: np.ndarray, turns_P2R: np.ndarray, bounds: np.ndarray, H: int, window: Window
+) -> np.ndarray:
+    dqkv_TC, E = np.empty_like(qkv_TC), 2 * turns_P2R.shape[2]
+    G = (qkv_TC.shape[1] // E - H) // 2
+    for first, end in pairwise(bounds):
+        turns_T2R, dout_THE = turns_P2R[: end - first], dout_TC[first:end].reshape(-1, H, E)
+        q_THE, k_THE, v_THE, weights_HTS = _document_reference(qkv_TC[first:end], turns_T2R, H, window)
+        dweights_HTS = np.einsum("the,she->hts", dout_THE, v_THE)
         mean_HT1 = np.sum(weights_HTS * dweights_HTS, axis=2, keepdims=True)
         dscores_HTS = weights_HTS * (dweights_HTS - mean_HT1) * E**-0.5
-        dq_THE[span] = np.einsum("hts,she->the", dscores_HTS, k_THE[span])
-        dk_THE[span] = np.einsum("hts,the->she", dscores_HTS, q_THE[span])
-        dv_THE[span] = np.einsum("hts,the->she", weights_HTS, dout_THE[span])
-    return dq_THE, dk_THE.reshape(T, G, H // G, E).sum(axis=2), dv_THE.reshape(T, G, H // G, E).sum(axis=2)
+        dq_THE = rotate_reference(np.einsum("hts,she->the", dscores_HTS, k_THE), turns_T2R, True)
+        dk_THE = rotate_reference(np.einsum("hts,the->she", dscores_HTS, q_THE), turns_T2R, True)
+        dv_THE = np.einsum("hts,the->she", weights_HTS, dout_THE)
+        dk_TGE, dv_TGE = (x.reshape(-1, G, H // G, E).sum(axis=2) for x in (dk_THE, dv_THE))
+        dqkv_TC[first:end] = join_heads(dq_THE, dk_TGE, dv_TGE)
+    return dqkv_TC
 
 
 def attend(
-    q_THE: np.ndarray, k_TGE: np.ndarray, v_TGE: np.ndarray, bounds: np.ndarray, window: Window
+    qkv_TC: np.ndarray, turns_P2R: np.ndarray, bounds: np.ndarray, H: int, window: Window
 ) -> np.ndarray:
-    return _attend(q_THE, k_TGE, v_TGE, bounds, window, _scratch(q_THE, window))
+    out_TC = aligned_empty((len(qkv_TC), H * 2 * turns_P2R.shape[2]))
+    _attend(out_TC, qkv_TC, turns_P2R, bounds, H, window, _scratch(turns_P2R, window))
+    return out_TC
 
 
 def attend_backward(
-    dout_THE: np.ndarray,
-    q_THE: np.ndarray,
-    k_TGE: np.ndarray,
-    v_TGE: np.ndarray,
-    bounds: np.ndarray,
-    window: Window,
-) -> Gradients:
-    return _attend_backward(dout_THE, q_THE, k_TGE, v_TGE, bounds, window, _scratch(q_THE, window))
+    dout_TC: np.ndarray, qkv_TC: np.ndarray, turns_P2R: np.ndarray, bounds: np.ndarray, H: int, window: Window
+) -> np.ndarray:
+    dqkv_TC = aligned_empty(qkv_TC.shape)
+    _attend_backward(dqkv_TC, dout_TC, qkv_TC, turns_P2R, bounds, H, window, _scratch(turns_P2R, window))
+    return dqkv_TC
 
 
-def _scratch(q_THE: np.ndarray, window: Window) -> tuple[np.ndarray, ...]:
-    """Room for one block's weights, their gradients, and its queries turned on their side."""
-    T, _, E = q_THE.shape
-    keys = min(sum(window) + BLOCK, T)
-    return tuple(aligned_empty((rows, BLOCK)) for rows in (keys, keys, E))
+def _scratch(turns_P2R: np.ndarray, window: Window) -> tuple[np.ndarray, np.ndarray]:
+    """Room for one head of a document, four times, and for one block of queries or scores, four times.
+
+    A head is copied out because its rows in qkv_TC would fight over a few cache sets.
+    """
+    P, E = len(turns_P2R), 2 * turns_P2R.shape[2]
+    return aligned_empty((4, (P + 1) * E)), aligned_empty((4, max(min(sum(window) + BLOCK, P), E) * BLOCK))
 
 
 @inlined
-def _block(t: int, first: int, end: int, window: Window) -> tuple[int, int, int]:
+def _block(t: int, tokens: int, window: Window) -> tuple[int, int, int]:
     """For the queries from t on: how many they are, the first key that any sees, and how many keys."""
-    queries, s = min(BLOCK, end - t), max(first, t - window[0])
-    return queries, s, min(end, t + queries + window[1]) - s
+    queries, s = min(BLOCK, tokens - t), max(0, t - window[0])
+    return queries, s, min(tokens, t + queries + window[1]) - s
 
 
 @kernel
-def _softmax_down(scores: Pointer, keys: int, lead: int, window: Window, width: int) -> None:
-    """Turn scores[key, query] into weights. The first query is `lead` tokens after the first key."""
-    zero = zeros(np.float32, BLOCK)
-    scale, peak, total = splat(1 / np.sqrt(width), zero), splat(-1e30, zero), splat(1e-30, zero)
+def _weigh(
+    weights: Pointer, q: Rows, k: Rows, shape: tuple, lead: int, window: Window, spare: Pointer
+) -> None:
+    """Write weights[key, query]. `shape` is (keys, queries, E), and q starts `lead` tokens after k."""
+    keys, zero = shape[0], zeros(np.float32, BLOCK)
+    dot_with_block(weights, k, q, shape, spare)
+    peak, total = splat(-1e30, zero), splat(1e-30, zero)
     for key in range(keys):
-        scaled = load(scores, key * BLOCK, zero) * scale
-        seen = keep_lanes(scaled, key - lead - window[1], key - lead + window[0], -np.inf)
-        store(scores, key * BLOCK, seen)
-        peak = maximum(peak, seen)
+        scores, first, last = load(weights, key * BLOCK, zero), key - lead - window[1], key - lead + window[0]
+        if first > 0 or last < BLOCK - 1:
+            scores = keep_lanes(scores, first, last, -np.inf)
+            store(weights, key * BLOCK, scores)
+        peak = maximum(peak, scores)
     for key in range(keys):
-        weight = exp(load(scores, key * BLOCK, zero) - peak)
-        store(scores, key * BLOCK, weight)
+        weight = exp(load(weights, key * BLOCK, zero) - peak)
+        store(weights, key * BLOCK, weight)
         total = total + weight
     share = splat(1, zero) / total
     for key in range(keys):
-        store(scores, key * BLOCK, load(scores, key * BLOCK, zero) * share)
+        store(weights, key * BLOCK, load(weights, key * BLOCK, zero) * share)
 
 
 @inlined
-def _softmax_down_backward(gradients: Pointer, weights: Pointer, keys: int, width: int) -> None:
+def _softmax_down_backward(gradients: Pointer, weights: Pointer, keys: int) -> None:
     """Turn the gradients of the weights into those of the scores."""
     mean = zeros(np.float32, BLOCK)
-    scale = splat(1 / np.sqrt(width), mean)
     for at in range(0, keys * BLOCK, BLOCK):
         mean = fma(load(weights, at, mean), load(gradients, at, mean), mean)
     for at in range(0, keys * BLOCK, BLOCK):
-        store(gradients, at, load(weights, at, mean) * (load(gradients, at, mean) - mean) * scale)
+        store(gradients, at, load(weights, at, mean) * (load(gradients, at, mean) - mean))
 
 
 @kernel
 def _attend(
-    q_THE: np.ndarray,
-    k_TGE: np.ndarray,
-    v_TGE: np.ndarray,
+    out_TC: np.ndarray,
+    qkv_TC: np.ndarray,
+    turns_P2R: np.ndarray,
     bounds: np.ndarray,
+    H: int,
     window: Window,
     scratch: tuple,
-) -> np.ndarray:
-    (_, H, E), G = q_THE.shape, k_TGE.shape[1]
-    out_THE = np.zeros_like(q_THE)
-    q, k, v, out = pointer_to(q_THE), pointer_to(k_TGE), pointer_to(v_TGE), pointer_to(out_THE)
-    weights, spare = pointer_to(scratch[0]), pointer_to(scratch[2])
+) -> None:
+    E, turns, (heads, blocks) = 2 * turns_P2R.shape[2], pointer_to(turns_P2R), scratch
+    G, gain = (qkv_TC.shape[1] // E - H) // 2, 1 / np.sqrt(E)
+    k, v, q = (row(heads, 0), E), (row(heads, 1), E), (row(blocks, 0), E)
+    weights, spare = row(blocks, 1), row(blocks, 2)
     for document in range(len(bounds) - 1):
-        for t in range(bounds[document], bounds[document + 1], BLOCK):
-            queries, s, keys = _block(t, bounds[document], bounds[document + 1], window)
-            for h in range(H):
-                at_t, at_s = (t * H + h) * E, (s * G + h * G // H) * E
-                dot_with_block(
-                    weights, ahead(k, at_s), G * E, ahead(q, at_t), H * E, (keys, queries, E), spare
-                )
-                _softmax_down(weights, keys, t - s, window, E)
-                add_product(
-                    ahead(out, at_t), H * E, weights, 1, BLOCK, ahead(v, at_s), G * E, (queries, keys, E)
-                )
-    return out_THE
+        first, tokens = bounds[document], bounds[document + 1] - bounds[document]
+        for g in range(G):
+            rotate_rows(k, rows_at(qkv_TC, first, (H + g) * E), turns, (tokens, E), 1.0, False)
+            copy_rows(v, rows_at(qkv_TC, first, (H + G + g) * E), tokens, E)
+            for t in range(0, tokens, BLOCK):
+                queries, s, keys = _block(t, tokens, window)
+                for h in range(g * H // G, (g + 1) * H // G):
+                    rotate_rows(
+                        q, rows_at(qkv_TC, first + t, h * E), ahead(turns, t * E), (queries, E), gain, False
+                    )
+                    _weigh(weights, q, below(k, s), (keys, queries, E), t - s, window, spare)
+                    out = rows_at(out_TC, first + t, h * E)
+                    transposed_product(out, (weights, BLOCK), below(v, s), (queries, keys, E), False)
 
 
 @kernel
 def _attend_backward(
-    dout_THE: np.ndarray,
-    q_THE: np.ndarray,
-    k_TGE: np.ndarray,
-    v_TGE: np.ndarray,
+    dqkv_TC: np.ndarray,
+    dout_TC: np.ndarray,
+    qkv_TC: np.ndarray,
+    turns_P2R: np.ndarray,
     bounds: np.ndarray,
+    H: int,
     window: Window,
     scratch: tuple,
-) -> Gradients:
-    (_, H, E), G = q_THE.shape, k_TGE.shape[1]
-    dq_THE, dk_TGE, dv_TGE = np.zeros_like(q_THE), np.zeros_like(k_TGE), np.zeros_like(v_TGE)
-    weights, dscores, spare = pointer_to(scratch[0]), pointer_to(scratch[1]), pointer_to(scratch[2])
+) -> None:
+    E, turns, (heads, blocks) = 2 * turns_P2R.shape[2], pointer_to(turns_P2R), scratch
+    G, gain = (qkv_TC.shape[1] // E - H) // 2, 1 / np.sqrt(E)
+    k, v, dk, dv = (row(heads, 0), E), (row(heads, 1), E), (row(heads, 2), E), (row(heads, 3), E)
+    q, weights, dscores, spare = (row(blocks, 0), E), row(blocks, 1), row(blocks, 2), row(blocks, 3)
     for document in range(len(bounds) - 1):
-        for t in range(bounds[document], bounds[document + 1], BLOCK):
-            queries, s, keys = _block(t, bounds[document], bounds[document + 1], window)
-            for h in range(H):
-                at_t, at_s = (t * H + h) * E, (s * G + h * G // H) * E
-                q, dq = ahead(pointer_to(q_THE), at_t), ahead(pointer_to(dq_THE), at_t)
-                k, dk = ahead(pointer_to(k_TGE), at_s), ahead(pointer_to(dk_TGE), at_s)
-                v, dv = ahead(pointer_to(v_TGE), at_s), ahead(pointer_to(dv_TGE), at_s)
-                dout = ahead(pointer_to(dout_THE), at_t)
-                dot_with_block(weights, k, G * E, q, H * E, (keys, queries, E), spare)
-                _softmax_down(weights, keys, t - s, window, E)
-                dot_with_block(dscores, v, G * E, dout, H * E, (keys, queries, E), spare)
-                _softmax_down_backward(dscores, weights, keys, E)
-                add_product(dq, H * E, dscores, 1, BLOCK, k, G * E, (queries, keys, E))
-                add_product(dk, G * E, dscores, BLOCK, 1, q, H * E, (keys, queries, E))
-                add_product(dv, G * E, weights, BLOCK, 1, dout, H * E, (keys, queries, E))
-    return dq_THE, dk_TGE, dv_TGE
+        first, tokens = bounds[document], bounds[document + 1] - bounds[document]
+        for g in range(G):
+            rotate_rows(k, rows_at(qkv_TC, first, (H + g) * E), turns, (tokens, E), 1.0, False)
+            copy_rows(v, rows_at(qkv_TC, first, (H + G + g) * E), tokens, E)
+            clear(dk, tokens, E)
+            clear(dv, tokens, E)
+            for t in range(0, tokens, BLOCK):
+                (queries, s, keys), turn = _block(t, tokens, window), ahead(turns, t * E)
+                for h in range(g * H // G, (g + 1) * H // G):
+                    dout = rows_at(dout_TC, first + t, h * E)
+                    rotate_rows(q, rows_at(qkv_TC, first + t, h * E), turn, (queries, E), gain, False)
+                    _weigh(weights, q, below(k, s), (keys, queries, E), t - s, window, spare)
+                    dot_with_block(dscores, below(v, s), dout, (keys, queries, E), spare)
+                    _softmax_down_backward(dscores, weights, keys)
+                    product(below(dk, s), (dscores, BLOCK), q, (keys, queries, E), True)
+                    product(below(dv, s), (weights, BLOCK), dout, (keys, queries, E), True)
+                    transposed_product((spare, E), (dscores, BLOCK), below(k, s), (queries, keys, E), False)
+                    rotate_rows(
+                        rows_at(dqkv_TC, first + t, h * E), (spare, E), turn, (queries, E), gain, True
+                    )
+            rotate_rows(rows_at(dqkv_TC, first, (H + g) * E), dk, turns, (tokens, E), 1.0, True)
+            copy_rows(rows_at(dqkv_TC, first, (H + G + g) * E), dv, tokens, E)

@@ -10,8 +10,19 @@ from typing import Any, Protocol
 import numpy as np
 
 from amxsmall.errors import UsageError
-from amxsmall.kernels import activation, adamw, amx, attention, mixing, norm, rotary, scan
-from amxsmall.kernels.gemm import PanelMatrix, ReferenceMatrix
+from amxsmall.kernels import (
+    activation,
+    adamw,
+    amx,
+    attention,
+    cosine,
+    gemm_transposed,
+    mixing,
+    norm,
+    rotary,
+    scan,
+)
+from amxsmall.kernels.gemm import PanelMatrix, ReferenceMatrix, check_depth, is_transposed
 from amxsmall.kernels.gemm_amx import AmxBf16Matrix, AmxInt8Matrix, RoundedMatrix
 from amxsmall.kernels.gemm_int8 import PanelInt8Matrix, ReferenceInt8Matrix
 from amxsmall.kernels.target import INSTRUCTION_SET
@@ -32,14 +43,19 @@ class Backend:
     name: str
     packers: Mapping[str, Callable[[np.ndarray], PackedMatrix]]
     training_precision: str = "fp32"
+    multiply_transposed: Kernel = gemm_transposed.multiply_transposed_reference
     rms_norm: Kernel = norm.rms_norm_reference
     rms_norm_backward: Kernel = norm.rms_norm_backward_reference
     gate: Kernel = activation.gate_reference
     gate_backward: Kernel = activation.gate_backward_reference
+    keep_drawn: Kernel = activation.keep_drawn_reference
+    cosines: Kernel = cosine.cosines_reference
+    cosines_backward: Kernel = cosine.cosines_backward_reference
     softmax: Kernel = activation.softmax_reference
     rotate: Kernel = rotary.rotate_reference
     attend: Kernel = attention.attend_reference
     attend_backward: Kernel = attention.attend_backward_reference
+    scan_backward: Kernel = scan.scan_backward_reference
     scan: Kernel = scan.scan_reference
     sum_by_slot: Kernel = mixing.sum_by_slot_reference
     mix_neighbours: Kernel = mixing.mix_neighbours_reference
@@ -50,6 +66,13 @@ class Backend:
         if precision not in self.packers:
             raise UsageError(f"unknown precision {precision!r}; choose from {', '.join(self.packers)}")
         return self.packers[precision](b_KN)
+
+    def multiply(self, a_MK: np.ndarray, b_KN: np.ndarray, precision: str) -> np.ndarray:
+        """A product whose operands are used once, as in training. Either may be a transposed view."""
+        if precision == "fp32" and is_transposed(a_MK):
+            check_depth(a_MK, b_KN.shape)
+            return self.multiply_transposed(a_MK.T, np.ascontiguousarray(b_KN))
+        return self.pack(b_KN, precision).multiply(a_MK)
 
 
 NUMPY = Backend(
@@ -64,15 +87,20 @@ NUMBA = replace(
     NUMPY,
     name=f"numba-{INSTRUCTION_SET}",
     packers={"fp32": PanelMatrix, "bf16": partial(RoundedMatrix, pack=PanelMatrix), "int8": PanelInt8Matrix},
+    multiply_transposed=gemm_transposed.multiply_transposed,
     rms_norm=norm.rms_norm,
     rms_norm_backward=norm.rms_norm_backward,
     gate=activation.gate,
     gate_backward=activation.gate_backward,
+    keep_drawn=activation.keep_drawn,
+    cosines=cosine.cosines,
+    cosines_backward=cosine.cosines_backward,
     softmax=activation.softmax,
     rotate=rotary.rotate,
     attend=attention.attend,
     attend_backward=attention.attend_backward,
     scan=scan.scan,
+    scan_backward=scan.scan_backward,
     sum_by_slot=mixing.sum_by_slot,
     mix_neighbours=mixing.mix_neighbours,
     lagged_products=mixing.lagged_products,

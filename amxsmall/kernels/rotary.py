@@ -4,18 +4,22 @@ from functools import lru_cache
 
 import numpy as np
 
-from amxsmall.kernels.jit import kernel
-from amxsmall.kernels.simd import ahead, load, pointer_to, store, zeros
-from amxsmall.kernels.tile import BLOCK
+from amxsmall.kernels.jit import inlined, kernel
+from amxsmall.kernels.simd import Pointer, ahead, load, pointer_to, splat, store, zeros
+from amxsmall.kernels.tile import BLOCK, Rows
 
 _HALF_BLOCK = BLOCK // 2
 _LONGEST_WAVE = 10_000.0
 
 
+def turn_table(positions: int, head_width: int, dtype: np.dtype) -> np.ndarray:
+    """The cosines and sines of at least so many positions, (P, 2, head_width / 2). Do not change it."""
+    return _turn_table(1 << int(positions).bit_length(), head_width, dtype)
+
+
 def turns(position_T: np.ndarray, head_width: int, dtype: np.dtype) -> np.ndarray:
-    """The cosines and sines for each token, (T, 2, head_width / 2)."""
-    rows = 1 << int(position_T.max(initial=0)).bit_length()
-    return _turn_table(rows, head_width, dtype)[position_T]
+    """The table's row for each token."""
+    return turn_table(position_T.max(initial=0), head_width, dtype)[position_T]
 
 
 @lru_cache(maxsize=16)
@@ -36,16 +40,25 @@ def rotate_reference(x_THE: np.ndarray, turns_T2R: np.ndarray, backwards: bool) 
 @kernel
 def rotate(x_THE: np.ndarray, turns_T2R: np.ndarray, backwards: bool) -> np.ndarray:
     T, H, E = x_THE.shape
-    y_THE, zero = np.empty_like(x_THE), zeros(np.float32, _HALF_BLOCK)
-    for t in range(T):
-        for r in range(0, E // 2, _HALF_BLOCK):
-            turn = ahead(pointer_to(turns_T2R), t * E + r)
-            cos, sin = load(turn, 0, zero), load(turn, E // 2, zero)
-            if backwards:
-                sin = zero - sin
-            for h in range(H):
-                at = (t * H + h) * E + r
-                a, b = load(pointer_to(x_THE), at, zero), load(pointer_to(x_THE), at + E // 2, zero)
-                store(pointer_to(y_THE), at, a * cos - b * sin)
-                store(pointer_to(y_THE), at + E // 2, b * cos + a * sin)
+    y_THE = np.empty_like(x_THE)
+    for h in range(H):
+        x, y = (ahead(pointer_to(x_THE), h * E), H * E), (ahead(pointer_to(y_THE), h * E), H * E)
+        rotate_rows(y, x, pointer_to(turns_T2R), (T, E), 1.0, backwards)
     return y_THE
+
+
+@inlined
+def rotate_rows(out: Rows, x: Rows, turns: Pointer, shape: tuple, gain: float, backwards: bool) -> None:
+    """One head of `rotate`, times `gain`. `shape` is (tokens, E)."""
+    tokens, E = shape
+    zero = zeros(np.float32, _HALF_BLOCK)
+    cos_gain, sin_gain = splat(gain, zero), splat(-gain if backwards else gain, zero)
+    for t in range(tokens):
+        for r in range(0, E // 2, _HALF_BLOCK):
+            cos, sin = (
+                load(turns, t * E + r, zero) * cos_gain,
+                load(turns, t * E + r + E // 2, zero) * sin_gain,
+            )
+            a, b = load(x[0], t * x[1] + r, zero), load(x[0], t * x[1] + r + E // 2, zero)
+            store(out[0], t * out[1] + r, a * cos - b * sin)
+            store(out[0], t * out[1] + r + E // 2, b * cos + a * sin)

@@ -1,11 +1,12 @@
 """Linear attention with decay: out[t] is the sum over s of fade(s, t) (q[t] . k[s]) v[s].
 
-s runs over the document up to and including t or, in `reverse`, from t on. fade(s, t) is the
-exponential of the log decays summed over the steps between the two, so each direction is the
-other's transpose. Shapes are as in attention.py.
+s runs over the document up to and including t and, if `both_ways`, also from t on, so that t counts
+twice. fade(s, t) is the exponential of the log decays summed over the steps between the two; a running
+sum of them is a `level`. Shapes are as in attention.py, but each row ends in H columns that are not read.
+Their gradient's place takes that of the log decays.
 
-Within a chunk the kernel works like attention without a softmax. Everything before the chunk is
-one E x E state, so time is linear in length. Chunks start at the document's start.
+Within a chunk the kernels work like attention without a softmax. Everything before the chunk, or after
+it, is one E x E state, so time is linear in length. Chunks start at the document's start.
 """
 
 from itertools import pairwise
@@ -13,104 +14,288 @@ from itertools import pairwise
 import numpy as np
 
 from amxsmall.kernels.exponential import exp
+from amxsmall.kernels.heads import join_heads, split_heads
 from amxsmall.kernels.jit import inlined, kernel
 from amxsmall.kernels.memory import aligned_empty
-from amxsmall.kernels.simd import Pointer, absolute, ahead, keep_lanes, load, pointer_to, splat, store, zeros
-from amxsmall.kernels.tile import BLOCK, add_product, clear, dot_with_block
+from amxsmall.kernels.reductions import dot, row
+from amxsmall.kernels.simd import (
+    Lanes,
+    Pointer,
+    absolute,
+    ahead,
+    keep_lanes,
+    lane_sum,
+    load,
+    pointer_to,
+    splat,
+    store,
+    zeros,
+)
+from amxsmall.kernels.tile import (
+    BLOCK,
+    Rows,
+    below,
+    clear,
+    dot_with_block,
+    product,
+    rows_at,
+    transposed_product,
+)
+
+# Up to this length, all the pairs of a document cost less than states that run both ways.
+LONGEST_CHUNK = 4 * BLOCK
+
+
+def _document_reference(
+    qkv_TC: np.ndarray, log_decay_TH: np.ndarray, both_ways: bool
+) -> tuple[np.ndarray, ...]:
+    """One document's queries, keys and values, and the fade of each pair."""
+    T, H = log_decay_TH.shape
+    level_HT = np.cumsum(log_decay_TH, axis=0, dtype=np.float64).T
+    fade_HTS = np.exp(-np.abs(level_HT[:, :, None] - level_HT[:, None, :]))
+    counts_TS = np.tri(T) + both_ways * np.tri(T).T
+    return *split_heads(qkv_TC, (H, H, H), qkv_TC.shape[1] // H // 3), fade_HTS * counts_TS
 
 
 def scan_reference(
-    q_THE: np.ndarray,
-    k_THE: np.ndarray,
-    v_THE: np.ndarray,
-    log_decay_TH: np.ndarray,
-    bounds: np.ndarray,
-    reverse: bool,
+    qkv_TC: np.ndarray, log_decay_TH: np.ndarray, bounds: np.ndarray, both_ways: bool
 ) -> np.ndarray:
-    out_THE = np.empty_like(v_THE)
+    out_TC = np.empty((len(qkv_TC), (qkv_TC.shape[1] - log_decay_TH.shape[1]) // 3), qkv_TC.dtype)
     for span in (slice(*edges) for edges in pairwise(bounds)):
-        level_HT = np.cumsum(log_decay_TH[span], axis=0, dtype=np.float64).T
-        fade_HTS = np.exp(-np.abs(level_HT[:, :, None] - level_HT[:, None, :]))
-        weights_HTS = (np.triu if reverse else np.tril)(fade_HTS) * np.einsum(
-            "the,she->hts", q_THE[span], k_THE[span]
-        )
-        out_THE[span] = np.einsum("hts,she->the", weights_HTS, v_THE[span])
-    return out_THE
+        q_THE, k_THE, v_THE, fade_HTS = _document_reference(qkv_TC[span], log_decay_TH[span], both_ways)
+        weights_HTS = fade_HTS * np.einsum("the,she->hts", q_THE, k_THE)
+        out_TC[span] = join_heads(np.einsum("hts,she->the", weights_HTS, v_THE))
+    return out_TC
 
 
-def scan(
-    q_THE: np.ndarray,
-    k_THE: np.ndarray,
-    v_THE: np.ndarray,
-    log_decay_TH: np.ndarray,
-    bounds: np.ndarray,
-    reverse: bool,
+def scan_backward_reference(
+    dout_TC: np.ndarray, qkv_TC: np.ndarray, log_decay_TH: np.ndarray, bounds: np.ndarray, both_ways: bool
 ) -> np.ndarray:
-    E = q_THE.shape[2]
-    scratch = aligned_empty((4, E * E))
-    return _scan(q_THE, k_THE, v_THE, log_decay_TH, bounds, reverse, scratch)
+    dqkv_TC = np.empty_like(qkv_TC)
+    for span in (slice(*edges) for edges in pairwise(bounds)):
+        q_THE, k_THE, v_THE, fade_HTS = _document_reference(qkv_TC[span], log_decay_TH[span], both_ways)
+        dout_THE = dout_TC[span].reshape(v_THE.shape)
+        scores_HTS = np.einsum("the,she->hts", q_THE, k_THE)
+        dscores_HTS = fade_HTS * np.einsum("the,she->hts", dout_THE, v_THE)
+        # Raising the level of a pair's later token strengthens the pair, and of its earlier one weakens it.
+        earlier_TS = np.tri(len(q_THE), k=-1)
+        pull_HTS = scores_HTS * dscores_HTS * (earlier_TS - earlier_TS.T)
+        dlevel_TH = (pull_HTS.sum(axis=2) - pull_HTS.sum(axis=1)).T
+        dqkv_TC[span] = join_heads(
+            np.einsum("hts,she->the", dscores_HTS, k_THE),
+            np.einsum("hts,the->she", dscores_HTS, q_THE),
+            np.einsum("hts,the->she", fade_HTS * scores_HTS, dout_THE),
+            np.cumsum(dlevel_TH[::-1], axis=0)[::-1],
+        )
+    return dqkv_TC
+
+
+def scan(qkv_TC: np.ndarray, log_decay_TH: np.ndarray, bounds: np.ndarray, both_ways: bool) -> np.ndarray:
+    H = log_decay_TH.shape[1]
+    E = qkv_TC.shape[1] // H // 3
+    out_TC = aligned_empty((len(qkv_TC), H * E))
+    _scan(out_TC, qkv_TC, log_decay_TH, bounds, both_ways, _scratch(E))
+    return out_TC
+
+
+def scan_backward(
+    dout_TC: np.ndarray, qkv_TC: np.ndarray, log_decay_TH: np.ndarray, bounds: np.ndarray, both_ways: bool
+) -> np.ndarray:
+    dqkv_TC, scratch = aligned_empty(qkv_TC.shape), _scratch(dout_TC.shape[1] // log_decay_TH.shape[1])
+    dlevel_T = np.empty(len(qkv_TC) + BLOCK, np.float32)
+    _scan_backward(dqkv_TC, dout_TC, qkv_TC, log_decay_TH, bounds, both_ways, scratch, dlevel_T)
+    return dqkv_TC
+
+
+def _scratch(E: int) -> np.ndarray:
+    """Four rows, each with room for a state or for a chunk's weights."""
+    return aligned_empty((4, max(E * E, LONGEST_CHUNK * BLOCK)))
+
+
+@inlined
+def _head(qkv_TC: np.ndarray, first: int, h: int, H: int, E: int) -> tuple[Rows, Rows, Rows]:
+    return (
+        rows_at(qkv_TC, first, h * E),
+        rows_at(qkv_TC, first, (H + h) * E),
+        rows_at(qkv_TC, first, (2 * H + h) * E),
+    )
+
+
+@inlined
+def _chunk_length(tokens: int, both_ways: bool) -> int:
+    return LONGEST_CHUNK if both_ways and tokens <= LONGEST_CHUNK else BLOCK
 
 
 @kernel
 def _scan(
-    q_THE: np.ndarray,
-    k_THE: np.ndarray,
-    v_THE: np.ndarray,
+    out_TC: np.ndarray,
+    qkv_TC: np.ndarray,
     log_decay_TH: np.ndarray,
     bounds: np.ndarray,
-    reverse: bool,
+    both_ways: bool,
     scratch: np.ndarray,
-) -> np.ndarray:
-    _, H, E = q_THE.shape
-    out_THE = np.zeros_like(v_THE)
-    state, weights = pointer_to(scratch[0]), pointer_to(scratch[1])
-    spare, level = pointer_to(scratch[2]), pointer_to(scratch[3])
+) -> None:
+    H, zero = log_decay_TH.shape[1], zeros(np.float32, BLOCK)
+    E, level, spare, weights = out_TC.shape[1] // H, row(scratch, 0), row(scratch, 1), row(scratch, 2)
     for document in range(len(bounds) - 1):
-        chunks = (bounds[document + 1] - bounds[document] + BLOCK - 1) // BLOCK
+        first, end = bounds[document], bounds[document + 1]
+        chunk = _chunk_length(end - first, both_ways)
+        for start in range(first, end, chunk):
+            tokens = min(chunk, end - start)
+            for h in range(H):
+                q, k, v = _head(qkv_TC, start, h, H, E)
+                _levels(level, rows_at(log_decay_TH, start, h), tokens)
+                for t in range(0, tokens, BLOCK):
+                    queries = min(BLOCK, tokens - t)
+                    dot_with_block(weights, k, below(q, t), (tokens, queries, E), spare)
+                    for s in range(tokens):
+                        store(
+                            weights, s * BLOCK, load(weights, s * BLOCK, zero) * _fade(level, s, t, both_ways)
+                        )
+                    transposed_product(
+                        rows_at(out_TC, start + t, h * E), (weights, BLOCK), v, (queries, tokens, E), False
+                    )
+        if end - first > chunk:
+            for h in range(H):
+                out, decays = rows_at(out_TC, first, h * E), rows_at(log_decay_TH, first, h)
+                for way in range(1 + both_ways):
+                    _add_across_chunks(
+                        out, _head(qkv_TC, first, h, H, E), decays, (end - first, E), way == 1, scratch
+                    )
+
+
+@kernel
+def _scan_backward(
+    dqkv_TC: np.ndarray,
+    dout_TC: np.ndarray,
+    qkv_TC: np.ndarray,
+    log_decay_TH: np.ndarray,
+    bounds: np.ndarray,
+    both_ways: bool,
+    scratch: np.ndarray,
+    dlevel_T: np.ndarray,
+) -> None:
+    H = log_decay_TH.shape[1]
+    E, dlevel = dout_TC.shape[1] // H, pointer_to(dlevel_T)
+    for document in range(len(bounds) - 1):
+        first, tokens = bounds[document], bounds[document + 1] - bounds[document]
+        chunk = _chunk_length(tokens, both_ways)
         for h in range(H):
-            if chunks > 1:
-                clear(state, E * E // BLOCK)
-            for step in range(chunks):
-                t = bounds[document] + BLOCK * (chunks - 1 - step if reverse else step)
-                tokens, at = min(BLOCK, bounds[document + 1] - t), (t * H + h) * E
-                q, k = ahead(pointer_to(q_THE), at), ahead(pointer_to(k_THE), at)
-                v, out = ahead(pointer_to(v_THE), at), ahead(pointer_to(out_THE), at)
-                total = np.float32(0)
-                for i in range(BLOCK):
-                    total += log_decay_TH[t + i, h] if i < tokens else np.float32(0)
-                    level[i] = total
-                dot_with_block(weights, k, H * E, q, H * E, (tokens, tokens, E), spare)
-                _fade_within(weights, level, tokens, reverse)
-                add_product(out, H * E, weights, 1, BLOCK, v, H * E, (tokens, tokens, E))
-                # The state stands at the edge by which the scan entered, and moves to the other one.
-                if step > 0:
-                    _fade_to_edge(spare, q, H * E, level, (tokens, E), reverse)
-                    add_product(out, H * E, spare, E, 1, state, E, (tokens, E, E))
-                if step < chunks - 1:
-                    _scale(state, state, exp(total), E * E)
-                    _fade_to_edge(spare, k, H * E, level, (tokens, E), not reverse)
-                    add_product(state, E, spare, 1, E, v, H * E, (E, tokens, E))
-    return out_THE
+            (q, k, v), (dq, dk, dv) = _head(qkv_TC, first, h, H, E), _head(dqkv_TC, first, h, H, E)
+            dout, decays = rows_at(dout_TC, first, h * E), rows_at(log_decay_TH, first, h)
+            for gradient in (dq, dk, dv):
+                clear(gradient, tokens, E)
+            dlevel_T[: tokens + BLOCK] = 0
+            for way in range(1 + both_ways if tokens > chunk else 0):
+                # The output is linear in q, k and v, so each gradient is a scan with the roles changed.
+                _add_across_chunks(dq, (dout, v, k), decays, (tokens, E), way == 1, scratch)
+                _add_across_chunks(dk, (v, dout, q), decays, (tokens, E), way == 0, scratch)
+                _add_across_chunks(dv, (k, q, dout), decays, (tokens, E), way == 0, scratch)
+                for t in range(tokens):
+                    pull = dot(below(q, t)[0], below(dq, t)[0], E) - dot(below(k, t)[0], below(dk, t)[0], E)
+                    # The second way pulls against the first, and dq and dk now hold the sum of both.
+                    dlevel[t] = pull if way == 0 else dlevel[t] - (pull - dlevel[t])
+            for t in range(0, tokens, chunk):
+                _add_within_chunk(
+                    _head(dqkv_TC, first + t, h, H, E),
+                    ahead(dlevel, t),
+                    below(dout, t),
+                    _head(qkv_TC, first + t, h, H, E),
+                    below(decays, t),
+                    (min(chunk, tokens - t), E),
+                    both_ways,
+                    scratch,
+                )
+            later = 0.0
+            for t in range(tokens - 1, -1, -1):
+                later += dlevel[t]
+                dqkv_TC[first + t, 3 * H * E + h] = later
 
 
 @inlined
-def _fade_within(weights: Pointer, level: Pointer, tokens: int, reverse: bool) -> None:
+def _add_within_chunk(
+    dqkv: tuple,
+    dlevel: Pointer,
+    dout: Rows,
+    qkv: tuple,
+    decays: Rows,
+    shape: tuple,
+    both_ways: bool,
+    scratch: np.ndarray,
+) -> None:
+    """Add the gradients that come from the pairs inside one chunk."""
+    (dq, dk, dv), (q, k, v), (tokens, E), zero = dqkv, qkv, shape, zeros(np.float32, BLOCK)
+    level, spare, weights, dscores = row(scratch, 0), row(scratch, 1), row(scratch, 2), row(scratch, 3)
+    _levels(level, decays, tokens)
+    for t in range(0, tokens, BLOCK):
+        queries, pulled = min(BLOCK, tokens - t), zero
+        dot_with_block(weights, k, below(q, t), (tokens, queries, E), spare)
+        dot_with_block(dscores, v, below(dout, t), (tokens, queries, E), spare)
+        for s in range(tokens):
+            fade, score = _fade(level, s, t, both_ways), load(weights, s * BLOCK, zero)
+            dscore = load(dscores, s * BLOCK, zero) * fade
+            store(weights, s * BLOCK, score * fade)
+            store(dscores, s * BLOCK, dscore)
+            pull = keep_lanes(score * dscore, s - t + 1, queries - 1, 0)
+            pull = pull - keep_lanes(score * dscore, 0, min(s - t, queries) - 1, 0)
+            pulled = pulled + pull
+            dlevel[s] -= lane_sum(pull)
+        store(dlevel, t, load(dlevel, t, zero) + pulled)
+        transposed_product(below(dq, t), (dscores, BLOCK), k, (queries, tokens, E), True)
+        product(dk, (dscores, BLOCK), below(q, t), (tokens, queries, E), True)
+        product(dv, (weights, BLOCK), below(dout, t), (tokens, queries, E), True)
+
+
+@kernel
+def _add_across_chunks(
+    out: Rows, qkv: tuple, decays: Rows, shape: tuple, reverse: bool, scratch: np.ndarray
+) -> None:
+    """Add what each token takes from the chunks before its own or, in `reverse`, from those after."""
+    (q, k, v), (length, E) = qkv, shape
+    level, spare, state = row(scratch, 0), (row(scratch, 1), E), (row(scratch, 2), E)
+    chunks = (length + BLOCK - 1) // BLOCK
+    for step in range(chunks):
+        t = BLOCK * (chunks - 1 - step if reverse else step)
+        tokens = min(BLOCK, length - t)
+        _levels(level, below(decays, t), tokens)
+        # The state stands at the edge by which the scan entered, and moves to the other one.
+        if step > 0:
+            _fade_to_edge(spare[0], below(q, t), level, (tokens, E), reverse)
+            product(below(out, t), spare, state, (tokens, E, E), True)
+        if step < chunks - 1:
+            if step > 0:
+                _scale(state[0], state[0], exp(level[BLOCK - 1]), E * E)
+            _fade_to_edge(spare[0], below(k, t), level, (tokens, E), not reverse)
+            transposed_product(state, spare, below(v, t), (E, tokens, E), step > 0)
+
+
+@inlined
+def _levels(level: Pointer, decays: Rows, tokens: int) -> None:
+    """The running sums of a chunk's log decays. The last is repeated to the end of its block."""
+    total = np.float32(0)
+    for t in range(tokens):
+        total += decays[0][t * decays[1]]
+        level[t] = total
+    store(level, tokens, splat(total, zeros(np.float32, BLOCK)))
+
+
+@inlined
+def _fade(level: Pointer, s: int, t: int, both_ways: bool) -> Lanes:
+    """fade(s, t) for the block of tokens from t on."""
     zero = zeros(np.float32, BLOCK)
-    for s in range(tokens):
-        fade = exp(zero - absolute(load(level, 0, zero) - splat(level[s], zero)))
-        faded = load(weights, s * BLOCK, zero) * fade
-        store(weights, s * BLOCK, keep_lanes(faded, 0 if reverse else s, s if reverse else BLOCK, 0))
+    fade = exp(zero - absolute(load(level, t, zero) - splat(level[s], zero)))
+    return fade + keep_lanes(fade, s - t, s - t, 0) if both_ways else keep_lanes(fade, s - t, BLOCK, 0)
 
 
 @inlined
-def _fade_to_edge(out: Pointer, x: Pointer, x_step: int, level: Pointer, shape: tuple, to_end: bool) -> None:
+def _fade_to_edge(out: Pointer, x: Rows, level: Pointer, shape: tuple, to_end: bool) -> None:
     """Copy a chunk's rows, each faded over the steps between it and the chunk's start or end."""
     tokens, width = shape
     zero, fades = zeros(np.float32, BLOCK), ahead(level, BLOCK)
     levels = load(level, 0, zero)
     store(fades, 0, exp(splat(level[BLOCK - 1], zero) - levels if to_end else levels))
-    for i in range(tokens):
-        _scale(ahead(out, i * width), ahead(x, i * x_step), fades[i], width)
+    for t in range(tokens):
+        _scale(ahead(out, t * width), below(x, t)[0], fades[t], width)
 
 
 @inlined

@@ -124,6 +124,52 @@ def store_bytes(typing: Any, pointer: Any, offset: Any, floats: Any) -> Any:
 
 
 @primitive
+def prefetch(typing: Any, pointer: Any, offset: Any) -> Any:
+    """Start fetching a cache line into L2. An address outside any array does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), cgutils.voidptr_t)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+
+    return types.void(pointer, types.intp), emit
+
+
+SQUARE = 8
+# Each round pairs the rows that lie so far apart, and takes these lanes of the two, as AVX can in one step.
+_TRANSPOSE_ROUNDS = (
+    (1, [0, 8, 2, 10, 4, 12, 6, 14]),
+    (2, [0, 1, 8, 9, 4, 5, 12, 13]),
+    (4, [0, 1, 2, 3, 8, 9, 10, 11]),
+)
+
+
+@primitive
+def transpose_square(typing: Any, out: Any, out_step: Any, x: Any, x_step: Any, rows: Any) -> Any:
+    """out[j, i] = x[i, j] for SQUARE x SQUARE floats. Where x has fewer `rows`, the last is repeated."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        out, out_step, x, x_step, rows = values
+
+        def vector_at(pointer: Any, row: Any, step: Any) -> Any:
+            address = builder.gep(pointer, [builder.mul(row, step)])
+            return builder.bitcast(address, ir.VectorType(ir.FloatType(), SQUARE).as_pointer())
+
+        last, square = builder.sub(rows, rows.type(1)), []
+        for row in map(rows.type, range(SQUARE)):
+            present = builder.select(builder.icmp_signed("<", row, last), row, last)
+            square.append(builder.load(vector_at(x, present, x_step), align=4))
+        for apart, lanes in _TRANSPOSE_ROUNDS:
+            for low in (row for row in range(SQUARE) if not row & apart):
+                pair = square[low], square[low + apart]
+                square[low] = shuffle(builder, *pair, lanes)
+                square[low + apart] = shuffle(builder, *pair, [lane + apart for lane in lanes])
+        for row, vector in enumerate(square):
+            builder.store(vector, vector_at(out, rows.type(row), out_step), align=4)
+
+    return types.void(out, types.intp, x, types.intp, types.intp), emit
+
+
+@primitive
 def lane(typing: Any, vector: Any, index: Any) -> Any:
     return vector.dtype(vector, types.intp), lambda context, builder, _, values: builder.extract_element(
         *values

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from amxsmall.autograd import Tensor, no_grad
-from amxsmall.autograd.attention import join_heads, log_decay, split_heads
+from amxsmall.autograd.attention import log_decay
 from amxsmall.errors import UsageError
 from amxsmall.kernels import backend, rotary
+from amxsmall.kernels.heads import join_heads, split_heads
 from amxsmall.model.network import Batch, Network
 
 

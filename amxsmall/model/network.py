@@ -11,7 +11,8 @@ from amxsmall.autograd import Tensor
 from amxsmall.autograd.attention import decay_attention, window_attention
 from amxsmall.autograd.layers import dropout, embed, gate, mix_neighbours, rms_norm
 from amxsmall.autograd.ops import matmul
-from amxsmall.kernels import backend, rotary
+from amxsmall.kernels import backend
+from amxsmall.kernels.memory import keep_freed_memory
 from amxsmall.model.config import Config
 from amxsmall.model.weights import Arrays
 
@@ -40,6 +41,9 @@ class Network:
     config: Config
     weights: Mapping[str, Any]  # Tensors, or for inference, packed matrices in the place of some.
     precision: str | None = None  # Of training's products. None is the backend's choice.
+
+    def __post_init__(self) -> None:
+        keep_freed_memory()
 
     @classmethod
     def for_training(cls, config: Config, arrays: Arrays, precision: str | None = None) -> "Network":
@@ -103,9 +107,8 @@ class Network:
             return decay_attention(
                 projected_TC, batch.bounds, heads=config.heads, both_ways=not config.causal
             )
-        turns_T2R = rotary.turns(batch.position_T, config.head_width, projected_TC.data.dtype)
         return window_attention(
-            projected_TC, batch.bounds, turns_T2R, heads=config.heads, window=config.reach
+            projected_TC, batch.bounds, heads=config.heads, head_width=config.head_width, window=config.reach
         )
 
     def _norm(self, x_TD: Tensor, name: str) -> Tensor:

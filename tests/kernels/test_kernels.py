@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 from amxsmall.errors import UsageError
 from amxsmall.kernels import backend
 from amxsmall.kernels.adamw import AdamStep
-from amxsmall.kernels.rotary import turns
+from amxsmall.kernels.rotary import turn_table, turns
+from amxsmall.kernels.scan import LONGEST_CHUNK
 from amxsmall.kernels.tile import BLOCK
 
 
@@ -21,8 +22,9 @@ def arguments_by_kernel(rng, lengths, D, E, G, H, window):
 
     bounds = np.cumsum([0, *lengths])
     T, flag = bounds[-1], bool(rng.integers(2))
-    attention = (normal(T, H, E), normal(T, G, E), normal(T, G, E), bounds, window)
-    log_decay = -np.exp(2 * normal(T, H) - 2)
+    table = turn_table(max(lengths, default=0), E, np.dtype(np.float32))
+    attention = (normal(T, (H + 2 * G) * E), table, bounds, H, window)
+    scan = (normal(T, 3 * H * E + H) / 4, -np.exp(2 * normal(T, H) - 2), bounds, flag)
     rows = rng.permutation(T + 2)[:T]
     step = AdamStep(0.1, 0.9, 0.95, 0.3, 0.5, int(rng.integers(1, 9)))
     return {
@@ -33,8 +35,13 @@ def arguments_by_kernel(rng, lengths, D, E, G, H, window):
         "softmax": (30 * normal(T, D) - 100,),
         "rotate": (normal(T, H, E), turns(rng.integers(0, 999, T), E, np.dtype(np.float32)), flag),
         "attend": attention,
-        "attend_backward": (normal(T, H, E), *attention),
-        "scan": (normal(T, H, E) / E, normal(T, H, E), normal(T, H, E), log_decay, bounds, flag),
+        "attend_backward": (normal(T, H * E), *attention),
+        "scan": scan,
+        "scan_backward": (normal(T, H * E), *scan),
+        "multiply_transposed": (normal(2 * T, 4 * D - 3), normal(2 * T, window[0])),
+        "keep_drawn": (normal(T), rng.integers(0, 256, T, np.uint8), 3 * D),
+        "cosines": (normal(T, D), normal(T, D)),
+        "cosines_backward": (0.3, 9 + normal(T, D), normal(T, D)),
         "sum_by_slot": (normal(T, D), rng.integers(0, 5, T), 5),
         "mix_neighbours": (normal(T, D), normal(D), normal(D), bounds),
         "lagged_products": (normal(T, D), normal(T, D), bounds),
@@ -53,7 +60,7 @@ def results_and_arguments(kernel, arguments):
 @pytest.mark.parametrize("name", [field.name for field in fields(backend.Backend) if callable(field.default)])
 @given(
     seed=st.integers(0, 2**32 - 1),
-    lengths=st.lists(st.integers(0, 3 * BLOCK + 2), max_size=4),
+    lengths=st.lists(st.integers(0, LONGEST_CHUNK + BLOCK + 2), max_size=4),
     D=st.integers(1, 70),
     E=st.sampled_from([BLOCK, 2 * BLOCK, 3 * BLOCK]),
     heads=st.sampled_from([(1, 1), (1, 2), (2, 2), (2, 4)]),
