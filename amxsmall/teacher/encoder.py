@@ -1,5 +1,6 @@
 """A BERT-like sentence encoder, run by ONNX Runtime, whose states a student learns to match."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ class Encoder:
         self._end_id = json.loads(tokenizer_json)["model"]["vocab"].get("[SEP]")
         if self._end_id is None:
             raise ModelError(f"{model}: the teacher must use BERT's word pieces, but it has no [SEP]")
+        self.fingerprint = hashlib.sha256(self._graph_path.read_bytes() + tokenizer_json.encode()).hexdigest()
         options = runtime.SessionOptions()
         options.intra_op_num_threads = threads
         self._session = runtime.InferenceSession(str(self._graph_path), options)

@@ -11,6 +11,7 @@ from amxsmall.errors import TrainingError
 from amxsmall.kernels import backend
 from amxsmall.kernels.adamw import AdamStep
 from amxsmall.model.weights import Arrays
+from amxsmall.training.muon import muon_update
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Schedule:
     weight_decay: float = 0.01  # On the matrices that are multiplied: not on tables, gains or biases.
     betas: tuple[float, float] = (0.9, 0.98)
     clip: float = 1.0
+    muon: bool = False  # The layers' matrices take Muon's update in the place of Adam's.
 
     def factor(self, done: int) -> float:
         rising = (done + 1) / max(self.warm_up * self.steps, 1)
@@ -51,6 +53,10 @@ class AdamW:
             weight = self.weights[name]
             decays = weight.data.ndim > 1 and not isinstance(gradients[weight], RowGradient)
             rate = float(factor * schedule.rates.get(name, schedule.rate))
+            if schedule.muon and name.endswith(("_in", "_out")):
+                weight.data *= 1 - rate * schedule.weight_decay
+                weight.data -= rate * muon_update(self._means[name], scale * dw_RD.reshape(weight.shape))
+                continue
             step = AdamStep(
                 rate, *schedule.betas, float(schedule.weight_decay * decays), scale, self.steps_done
             )

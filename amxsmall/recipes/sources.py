@@ -1,0 +1,48 @@
+"""The text that a recipe draws on."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from amxsmall.errors import DataError
+from amxsmall.text.rows.fields import TEXT_FIELDS, choose_field, text_of
+from amxsmall.text.rows.options import ReadOptions
+from amxsmall.text.rows.paths import find_files
+from amxsmall.text.rows.reader import Reject, Row, read_rows
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str  # A file, a folder or a glob.
+    passages: int  # The most to draw from it.
+    text: str = ""  # The field to read, if it is not obvious.
+    strip: str = ""  # A regular expression to delete from each line.
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.strip)
+        except re.error as error:
+            raise ValueError(f"strip = {self.strip!r} is not a regular expression: {error}") from None
+
+    def files(self, root: Path) -> list[str]:
+        return [str(path) for path in find_files([str(root / self.path)], any_extension=False)]
+
+    def documents(self, root: Path) -> Iterator[str]:
+        rows = map(_accepted, read_rows(self.files(root), ReadOptions()))
+        first = list(islice(rows, 100))
+        if not first:
+            raise DataError(f"{root / self.path}: no rows.")
+        field = choose_field(first, self.text or None, TEXT_FIELDS, "the source's key `text`")
+        for row in chain(first, rows):
+            try:
+                yield text_of(row.fields, field)
+            except DataError as error:
+                raise DataError(f"{row.place}: {error}") from None
+
+
+def _accepted(row: Row | Reject) -> Row:
+    if isinstance(row, Reject):
+        raise DataError(f"{row.place}: {row.reason}")
+    return row
