@@ -8,8 +8,9 @@ from typing import Any
 
 from amxsmall.errors import DataError, UsageError
 from amxsmall.teacher.questions import BadReply
-from amxsmall.teacher.schemes import Scheme
+from amxsmall.teacher.schemes import Scheme, Spans
 from amxsmall.text.rows.fields import TEXT_FIELDS, field_value, fold, text_of
+from amxsmall.text.rows.options import ReadOptions
 from amxsmall.text.rows.paths import FileName
 from amxsmall.text.rows.reader import Reject, Row, read_rows
 from amxsmall.text.rows.writer import as_text
@@ -53,17 +54,17 @@ def read_names(value: str, flag: str, usual: Sequence[str]) -> dict[str, str]:
 
 def read_examples(path: str, scheme: Scheme) -> list[tuple[str, dict[str, Any]]]:
     """Rows such as `train` reads, as texts with the reply that each deserves."""
-    rows = _read_whole(path)
-    text_field = _field(path, rows, TEXT_FIELDS)
-    answer_field = _field(path, rows, LABEL_FIELDS if scheme.field == "label" else [scheme.field])
-    examples = []
-    for row in rows:
-        with _at(row.place):
-            text, answer = text_of(row.fields, text_field), field_value(row.fields, answer_field)
-            if answer is None:
-                raise DataError(f"the field {answer_field!r} is missing or null")
-            examples.append((text, scheme.reply(text, answer)))
-    return examples
+    from amxsmall.tasks import examples  # Here, since it loads Numba.
+
+    with _without_flags():
+        found = examples.read_examples([path], ReadOptions(), examples.Fields(), examples.Fields())
+    if (found.task == examples.Extractor.task) != isinstance(scheme, Spans):
+        raise DataError(f"{path}: the examples need a {scheme.field!r} field of the kind being asked for.")
+    shown = []
+    for number, (text, answer) in enumerate(zip(found.texts, found.answers, strict=True), 1):
+        with _at(f"{path}, example {number}"):
+            shown.append((text, scheme.reply(text, answer)))
+    return shown
 
 
 def read_texts(path: str) -> Iterator[str]:
@@ -77,19 +78,28 @@ def read_texts(path: str) -> Iterator[str]:
 def _read_whole(path: str) -> list[Row]:
     """These files are small and steer every request, so one bad row is an error."""
     rows = []
-    try:
+    with _without_flags():
         for row in read_rows([path]):
             if isinstance(row, Reject):
                 raise DataError(f"{row.place}: {row.reason}.")
             rows.append(row)
-    except DataError as error:
-        if " --" in str(error):
-            advice = "Those flags are only for a corpus: save this file as UTF-8 CSV or JSON Lines."
-            raise DataError(f"{error} {advice}") from None
-        raise
     if not rows:
         raise DataError(f"{path}: no rows.")
     return rows
+
+
+@contextmanager
+def _without_flags() -> Iterator[None]:
+    """The reader's messages suggest flags, which here apply only to the corpus."""
+    try:
+        yield
+    except DataError as error:
+        if " --" not in str(error):
+            raise
+        advice = (
+            "No flag applies to this file: save it as UTF-8 CSV or JSON Lines, with the usual field names."
+        )
+        raise DataError(f"{str(error).rstrip('.')}. {advice}") from None
 
 
 def _field(path: str, rows: Sequence[Row], usual: Sequence[str], required: bool = True) -> str:

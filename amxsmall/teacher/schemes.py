@@ -1,11 +1,9 @@
 """The three kinds of labelling: how each is asked for, and what counts as an answer."""
 
-import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from amxsmall.errors import DataError
 from amxsmall.teacher.questions import STRING, BadReply, array_of, list_in, object_of, text_in
 from amxsmall.teacher.spans import locate_spans
 from amxsmall.text.rows.fields import fold
@@ -83,8 +81,7 @@ class ManyLabels(Scheme):
         return [label for label in self.labels if label in chosen]
 
     def reply(self, text: str, answer: Any) -> dict[str, Any]:
-        is_one = not isinstance(answer, list) and not str(answer).lstrip().startswith("[")
-        return {"labels": self.answer(text, [answer] if is_one else _stored_list(answer))}
+        return {"labels": self.answer(text, answer if isinstance(answer, list) else [answer])}
 
 
 class Spans(Scheme):
@@ -107,30 +104,10 @@ class Spans(Scheme):
         return locate_spans(text, [(text_in(span["text"]), self._known(span["label"])) for span in spans])
 
     def reply(self, text: str, answer: Any) -> dict[str, Any]:
-        spans = _stored_list(answer)
-        for span in spans:
-            start, end = (span.get("start"), span.get("end")) if isinstance(span, dict) else (None, None)
-            if not (isinstance(start, int) and isinstance(end, int) and 0 <= start < end <= len(text)):
-                raise DataError(
-                    f"each span needs a start and an end within the text's {len(text)} characters"
-                )
-        return {
-            "spans": [
-                {"text": text[span["start"] : span["end"]], "label": self._known(span.get("label", ""))}
-                for span in sorted(spans, key=lambda span: span["start"])
-            ]
-        }
+        spans = [
+            {"text": text[start:end], "label": self._known(label)} for start, end, label in sorted(answer)
+        ]
+        return {"spans": spans}
 
     def labels_in(self, answer: list[dict[str, Any]]) -> list[str]:
         return [span["label"] for span in answer]
-
-
-def _stored_list(value: Any) -> list[Any]:
-    """A table holds a list as JSON."""
-    try:
-        items = json.loads(value.strip() or "[]") if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        items = None
-    if not isinstance(items, list):
-        raise DataError(f"{str(value)[:60]!r} is not a JSON list")
-    return items

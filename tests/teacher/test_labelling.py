@@ -91,10 +91,11 @@ def test_an_output_serves_as_examples(command, server, output, task):
         ("corpus.txt --spans a --multi-label", 2, "goes with --labels"),
         ("corpus.txt --labels absent.csv", 1, "absent.csv: no such file"),
         ("corpus.txt --labels gap.csv", 1, "gap.csv:3: the label is missing"),
-        ("corpus.txt --labels a,b --examples gap.csv", 1, "no field is named 'text'"),
-        ("corpus.txt --labels a,b --examples shown.csv", 1, "shown.csv:2: 'c' is not one of the labels"),
-        ("corpus.txt --spans a --examples shown.csv", 1, "shown.csv:2: each span needs a start and an end"),
+        ("corpus.txt --labels a,b --examples gap.csv", 1, "No flag applies to this file"),
+        ("corpus.txt --labels a,b --examples shown.csv", 1, "shown.csv, example 1: 'c' is not one of"),
+        ("corpus.txt --spans a --examples shown.csv", 1, "the examples need a 'spans' field"),
         ("corpus.txt --labels a,b --exclude corpus.txt", 1, "100 excluded"),
+        ("corpus.txt --labels a,b --uncertain absent", 1, "absent"),
         ("gap.csv --labels a,b", 1, "Name one with --text"),
         ("shown.csv --labels a,b -o shown.csv", 2, "both an input and an output"),
         ("corpus.txt --labels a,b --exclude shown.csv -o shown.csv", 2, "both an input and an output"),
@@ -104,7 +105,7 @@ def test_an_output_serves_as_examples(command, server, output, task):
 )
 def test_a_mistake_is_found_before_any_request(command, server, line, status, message):
     Path("gap.csv").write_text("label,description\na,first\n,second\n")
-    Path("shown.csv").write_text('text,label,spans\nx,c,"[{""start"": 0, ""end"": 5}]"\n')
+    Path("shown.csv").write_text("text,label\nx,c\n")
     result = command(f"label {line}")
     assert result.status == status and message in result.messages and not server.requests
     assert sorted(path.name for path in Path().iterdir()) == ["corpus.txt", "gap.csv", "shown.csv"]
