@@ -1,0 +1,46 @@
+"""Train a classifier and an extractor on the bundled rows, and run both on new text."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from amxsmall.cli.report import Report
+
+log = logging.getLogger(__name__)
+
+SAMPLES = Path(__file__).parent.parent / "samples"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    pass
+
+
+def execute(args: argparse.Namespace) -> Report:
+    from amxsmall.tasks.annotation import PredictionOptions
+    from amxsmall.tasks.examples import Fields, read_examples
+    from amxsmall.tasks.loading import TASKS
+    from amxsmall.text.rows.options import ReadOptions
+
+    tickets = SAMPLES / "tickets.jsonl"
+    inbox = (SAMPLES / "inbox.txt").read_text(encoding="utf-8").splitlines()
+    log.info("The first run on a machine also compiles the kernels, which takes about a minute.")
+    columns: dict[str, list] = {"text": inbox}
+    for answer in "label", "spans":
+        examples = read_examples([str(tickets)], ReadOptions(), Fields("text", answer), Fields())
+        log.info("Training on %d model-written support tickets, for %s.", len(examples.texts), examples.task)
+        model = TASKS[examples.task](epochs=16).fit(examples.texts, examples.answers)
+        columns |= model.annotate(inbox, PredictionOptions(cascade=False)).columns
+
+    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    lines = [line for row in rows for line in _describe(**row)]
+    lines += [
+        "To do the same with files, and then with your own:",
+        f"  amxsmall train {tickets} -o tickets",
+        f"  amxsmall run tickets {SAMPLES / 'inbox.txt'} -o predictions.jsonl",
+    ]
+    return Report({"rows": len(rows), "predictions": rows}, "\n".join(["", *lines]))
+
+
+def _describe(text: str, predicted_label: str, confidence: float, predicted_spans: list[dict]) -> list[str]:
+    spans = "".join(f"; {span['label']}: {span['text']}" for span in predicted_spans)
+    return [text, f"  {predicted_label} ({confidence:.0%}){spans}", ""]
