@@ -4,6 +4,7 @@ import numpy as np
 
 from amxsmall.autograd.tensor import Result, RowGradient, op
 from amxsmall.kernels.backend import for_array
+from amxsmall.kernels.mixing import longest_document
 
 
 @op
@@ -75,7 +76,7 @@ def dropout(x: np.ndarray, share: float, rng: np.random.Generator) -> Result:
 
 def check_bounds(bounds: np.ndarray, tokens: int) -> int:
     """Kernels trust the bounds, and would read outside their arrays. Returns the longest length."""
-    lengths = bounds[1:] - bounds[:-1]
-    if bounds[0] != 0 or bounds[-1] != tokens or (bounds[1:] < bounds[:-1]).any():
+    longest = longest_document(bounds, tokens)
+    if longest < 0:
         raise ValueError(f"the bounds of the documents must rise from 0 to {tokens}, the number of tokens")
-    return int(lengths.max(initial=0))
+    return longest

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import wraps
+from functools import cache, wraps
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ Backward = Callable[[np.ndarray], Sequence[Any]]
 Result = tuple[np.ndarray, Backward]
 
 _recording = ContextVar("recording", default=True)
+_ARRAYS, _SINGLE, _DOUBLE = (np.ndarray, np.generic), np.dtype(np.float32), np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,14 @@ class RowGradient:
 Gradient = np.ndarray | RowGradient
 
 
+@cache
+def _ops() -> ModuleType:
+    return import_module("amxsmall.autograd.ops")  # Late, since they are built on this module.
+
+
 def _operator(name: str, swapped: bool = False) -> Callable[..., "Tensor"]:
     def method(self: "Tensor", *others: Any, **settings: Any) -> "Tensor":
-        from amxsmall.autograd import ops  # They are built on this module.
-
-        return getattr(ops, name)(*((*others, self) if swapped else (self, *others)), **settings)
+        return getattr(_ops(), name)(*((*others, self) if swapped else (self, *others)), **settings)
 
     return method
 
@@ -64,8 +70,8 @@ class Tensor:
     __array_ufunc__ = None  # So that `array + tensor` comes here, instead of going element by element.
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
-        is_float = isinstance(data, np.ndarray | np.generic) and data.dtype in (np.float32, np.float64)
-        self.data: np.ndarray = np.asarray(data, None if is_float else np.float32, order="C")
+        is_double = isinstance(data, _ARRAYS) and data.dtype == _DOUBLE
+        self.data: np.ndarray = np.asarray(data, _DOUBLE if is_double else _SINGLE, "C")
         self.requires_grad = requires_grad
         self.grad: np.ndarray | None = None
         self._arguments: Sequence[Any] = ()
@@ -102,7 +108,7 @@ def op(forward: Callable[..., Result]) -> Callable[..., Tensor]:
 
     @wraps(forward)
     def apply(*arguments: Any, **settings: Any) -> Tensor:
-        output, backward = forward(*(x.data if isinstance(x, Tensor) else x for x in arguments), **settings)
+        output, backward = forward(*[x.data if isinstance(x, Tensor) else x for x in arguments], **settings)
         result = Tensor(output)
         if _recording.get() and any(map(_needs_gradient, arguments)):
             result.requires_grad, result._arguments, result._backward = True, arguments, backward
@@ -163,13 +169,14 @@ def _arguments_first(loss: Tensor) -> list[Tensor]:
     stack = [(loss, iter(loss._arguments))]
     while stack:
         tensor, arguments = stack[-1]
-        unseen = next((x for x in arguments if _needs_gradient(x) and x not in seen), None)
-        if unseen is None:
+        for argument in arguments:
+            if _needs_gradient(argument) and argument not in seen:
+                seen.add(argument)
+                stack.append((argument, iter(argument._arguments)))
+                break
+        else:
             order.append(tensor)
             stack.pop()
-        else:
-            seen.add(unseen)
-            stack.append((unseen, iter(unseen._arguments)))
     return order
 
 

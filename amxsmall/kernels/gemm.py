@@ -123,14 +123,15 @@ def _multiply(a_MK: np.ndarray, panels: np.ndarray, out_MN: np.ndarray) -> None:
 def write_tile(out: Rows, sums: tuple[Lanes, ...], rows_left: int, columns_left: int, add: bool) -> None:
     for row in range(len(sums)):
         if row < rows_left:
-            write_row(ahead(out[0], row * out[1]), sums[row], columns_left, add)
+            target = ahead(out[0], row * out[1])
+            write_row(target, sums[row], columns_left, add, target)
 
 
 @inlined
-def write_row(out: Pointer, sums: Lanes, columns_left: int, add: bool) -> None:
-    """Store one row of a tile, or as much of it as lies inside the matrix."""
+def write_row(out: Pointer, sums: Lanes, columns_left: int, add: bool, onto: Pointer) -> None:
+    """Store one row of a tile, or as much of it as lies inside the matrix. `onto` is read only to `add`."""
     if columns_left >= TILE_COLUMNS:
-        store(out, 0, load(out, 0, sums) + sums if add else sums)
+        store(out, 0, load(onto, 0, sums) + sums if add else sums)
     else:
         for n in range(columns_left):
-            out[n] = out[n] + lane(sums, n) if add else lane(sums, n)
+            out[n] = onto[n] + lane(sums, n) if add else lane(sums, n)

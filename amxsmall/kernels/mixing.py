@@ -6,6 +6,17 @@ from amxsmall.kernels.jit import kernel
 from amxsmall.kernels.reductions import row
 
 
+@kernel
+def longest_document(bounds: np.ndarray, tokens: int) -> int:
+    """Its length, or -1 unless the bounds rise from 0 to `tokens`."""
+    longest = 0
+    for document in range(len(bounds) - 1):
+        if bounds[document + 1] < bounds[document]:
+            return -1
+        longest = max(longest, np.int64(bounds[document + 1] - bounds[document]))
+    return longest if len(bounds) and bounds[0] == 0 and bounds[-1] == tokens else -1
+
+
 def sum_by_slot_reference(x_TD: np.ndarray, slot_T: np.ndarray, slots: int) -> np.ndarray:
     """Add up the tokens sent to each slot. Returns (S, D)."""
     out_SD = np.zeros((slots, x_TD.shape[1]), x_TD.dtype)

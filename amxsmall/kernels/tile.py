@@ -63,7 +63,7 @@ def below(x: Rows, rows: int) -> Rows:
 
 @inlined
 def product(out: Rows, a: Rows, b: Rows, shape: tuple[int, int, int], add: bool) -> None:
-    """Write or add a @ b, for operands that sit in cache, unpacked. In `shape`, (M, K, N), BLOCK divides N."""
+    """Write or add a @ b, for unpacked operands in cache. In `shape`, (M, K, N), BLOCK divides N."""
     _product(out, a[0], (a[1], 1), b, shape, bool(add))
 
 

@@ -12,6 +12,7 @@ from amxsmall.autograd.attention import decay_attention, window_attention
 from amxsmall.autograd.layers import dropout, embed, gate, mix_neighbours, rms_norm
 from amxsmall.autograd.ops import matmul
 from amxsmall.kernels import backend
+from amxsmall.kernels.gemm_int8 import PanelInt8Matrix
 from amxsmall.kernels.memory import keep_freed_memory
 from amxsmall.model.config import Config
 from amxsmall.model.weights import Arrays
@@ -67,6 +68,11 @@ class Network:
         def noisy(x_TD: Tensor) -> Tensor:
             return dropout(x_TD, noise.share, noise.rng) if noise else x_TD
 
+        def joined(x_TD: Tensor, branch_TK: Tensor, name: str) -> Tensor:
+            if noise:
+                return x_TD + noisy(self.linear(branch_TK, name))
+            return self.linear(branch_TK, name, onto=x_TD)
+
         x_TD = embed(self.weights["embedding"], batch.ids_T)
         if self.config.token_features:
             x_TD = x_TD + embed(self.weights["features"], batch.features_T)
@@ -75,24 +81,40 @@ class Network:
             layer = f"layers.{number}"
             if self.config.neighbour_mixing:
                 x_TD = self.mix(x_TD, layer, batch)
-            projected_TC = self.linear(self._norm(x_TD, f"{layer}.attention_norm"), f"{layer}.attention_in")
+            projected_TC = self.linear(x_TD, f"{layer}.attention_in", norm=f"{layer}.attention_norm")
             attended_TC = self.attend(projected_TC, layer, kind, batch)
             if kind == "lin":  # Without a softmax, nothing else bounds the size of a head's sum.
                 heads = attended_TC.reshape(-1, self.config.head_width)
                 attended_TC = self._norm(heads, f"{layer}.head_norm").reshape(attended_TC.shape)
-            x_TD = x_TD + noisy(self.linear(attended_TC, f"{layer}.attention_out"))
-            hidden_TF = gate(self.linear(self._norm(x_TD, f"{layer}.mlp_norm"), f"{layer}.mlp_in"))
-            x_TD = x_TD + noisy(self.linear(hidden_TF, f"{layer}.mlp_out"))
+            x_TD = joined(x_TD, attended_TC, f"{layer}.attention_out")
+            hidden_TF = self.linear(x_TD, f"{layer}.mlp_in", norm=f"{layer}.mlp_norm", gated=True)
+            x_TD = joined(x_TD, hidden_TF, f"{layer}.mlp_out")
         return self._norm(x_TD, "final_norm")
 
     def head(self, x_ND: Tensor, name: str) -> Tensor:
         return self.linear(x_ND, f"{name}.matrix") + self.weights[f"{name}.bias"]
 
-    def linear(self, x_TK: Tensor, name: str) -> Tensor:
+    def linear(
+        self,
+        x_TK: Tensor,
+        name: str,
+        *,
+        norm: str | None = None,
+        gated: bool = False,
+        onto: Tensor | None = None,
+    ) -> Tensor:
+        """onto + gate(norm(x) @ matrix), with the steps that are not asked for left out."""
         matrix = self.weights[name]
+        if isinstance(matrix, PanelInt8Matrix):  # It does them all in one pass, to the same bits.
+            gain_K = self.weights[norm].data if norm else None
+            return Tensor(matrix.multiply(x_TK.data, gain_K, gated, None if onto is None else onto.data))
+        x_TK = self._norm(x_TK, norm) if norm else x_TK
         if isinstance(matrix, Tensor):
-            return matmul(x_TK, matrix, precision=self.precision)
-        return Tensor(matrix.multiply(x_TK.data))
+            y_TN = matmul(x_TK, matrix, precision=self.precision)
+        else:
+            y_TN = Tensor(matrix.multiply(x_TK.data))
+        y_TN = gate(y_TN) if gated else y_TN
+        return y_TN if onto is None else onto + y_TN
 
     # Only these two look at other tokens, so they are all that decoding has to replace.
 

@@ -96,3 +96,20 @@ def test_bf16_rounds_ties_to_even_and_keeps_special_values():
 def test_mismatched_shapes_are_refused(table, precision):
     with pytest.raises(ValueError, match=r"shape|mismatch"):
         table.pack(np.ones((16, 4), np.float32), precision).multiply(np.ones((2, 32), np.float32))
+
+
+@given(
+    shape=shapes,
+    seed=seeds,
+    normed=st.booleans(),
+    halves=st.sampled_from([0, 3, 2 * TILE_COLUMNS]),
+    adds=st.booleans(),
+)
+def test_fused_int8_steps_give_the_bits_of_separate_ones(shape, seed, normed, halves, adds):
+    kernels, (M, K, N) = backend.NUMBA, shape
+    a, b = operands((M, K + 1, 2 * halves or N), seed)
+    gain, onto = operands((1, K + 1, 0), seed + 1)[0][0], operands((M, halves or N, 0), seed + 2)[0]
+    expected = backend.NUMPY.pack(b, "int8").multiply(kernels.rms_norm(a, gain)[0] if normed else a)
+    expected = kernels.gate(expected) if halves else expected
+    found = kernels.pack(b, "int8").multiply(a, gain if normed else None, halves > 0, onto if adds else None)
+    assert_array_equal(found, expected + onto if adds else expected, strict=True)
