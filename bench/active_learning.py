@@ -46,8 +46,8 @@ def accuracies(train: Examples, test: Examples, args: argparse.Namespace, seed: 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[500, 1000, 1500, 2000, 3000])
-    parser.add_argument("--seeds", type=int, default=2, help="runs to average")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[500, 1000, 1500, 2000])
+    parser.add_argument("--seeds", type=int, default=1, help="runs to average")
     parser.add_argument("--from", dest="start", help="a model folder, or scratch (default: base)")
     parser.add_argument("--epochs", type=int, help="(default: as `train` chooses)")
     args = parser.parse_args()

@@ -79,7 +79,9 @@ def text_in(value: Any) -> str:
 
 def _json_within(content: str) -> Any:
     """A server that ignores the schema may give fences or remarks around the JSON, or a bare word."""
-    for opening, closing in sorted(("{}", "[]"), key=lambda pair: (content + pair).index(pair[0])):
+    for opening, closing in sorted(
+        [("{", "}"), ("[", "]")], key=lambda pair: (content + "{[").index(pair[0])
+    ):
         try:
             return json.loads(content[content.index(opening) : content.rindex(closing) + 1], strict=False)
         except (ValueError, RecursionError):

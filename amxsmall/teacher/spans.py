@@ -46,6 +46,6 @@ def _in_word(text: str, offset: int) -> bool:
     """Only between two digits or two letters with case, since "7pm" and Chinese have no blanks to go by."""
     if not 0 < offset < len(text):
         return False
-    before, after = text[offset - 1 : offset + 1]
+    before, after = text[offset - 1], text[offset]
     are_cased = all(letter.lower() != letter.upper() for letter in (before, after))
     return are_cased or (before + after).isdigit() or unicodedata.combining(after) > 0

@@ -128,7 +128,8 @@ def synthesize(output: str, job: Synthesis, settings: TeacherSettings, also_read
         log.info("Asking for %s rows on %s topics.", f"{wanted:,}", f"{planned_topics:,}")
         filler = Filler(harvest, job.instructions, describe)
         paths = grow_tree(list(job.topics), job.breadth, job.depth, filler)
-        slots = [Slot(path, label) for path in paths for label in list(job.labels) or [None]]
+        labels: Sequence[str | None] = [*job.labels] or [None]
+        slots = [Slot(path, label) for path in paths for label in labels]
         seen = {_essence(text) for text, _ in examples}
         filler.fill(slots, TEXTS if job.labels else TASKS, job.per_topic, seen)
 
