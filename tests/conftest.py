@@ -1,7 +1,30 @@
+import pytest
 from hypothesis import HealthCheck, settings
+
+import amxsmall
+from amxsmall.model import folder
+from tests import tiny
 
 # Seeded, so that a failure repeats. No deadline, because the first example pays for compilation.
 settings.register_profile(
     "amxsmall", derandomize=True, deadline=None, max_examples=40, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("amxsmall")
+
+
+@pytest.fixture(scope="session")
+def tiny_start(tmp_path_factory):
+    """A folder to start from that is far smaller than `base`."""
+    path = tmp_path_factory.mktemp("tiny") / "start"
+    folder.save(tiny.encoder(), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def classifier(tiny_start):
+    return amxsmall.Classifier(start=tiny_start, epochs=10).fit(tiny.TEXTS, tiny.LABELS)
+
+
+@pytest.fixture(scope="session")
+def extractor(tiny_start):
+    return amxsmall.Extractor(start=tiny_start, epochs=40, learning_rate=0.01).fit(tiny.TEXTS, tiny.SPANS)

@@ -1,6 +1,7 @@
 """The `amxsmall` command: finds the subcommand, prints its report, and turns errors into one line."""
 
 import argparse
+import io
 import json
 import logging
 import os
@@ -36,6 +37,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label that the terminal cannot show must not end a run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     messages = logging.getLogger("amxsmall")
     messages.handlers = [logging.StreamHandler(sys.stderr)]
     messages.setLevel(logging.INFO)

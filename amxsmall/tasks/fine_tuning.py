@@ -109,8 +109,7 @@ class FineTuning:
                     )
                 if score > best:
                     best, best_epoch, best_step = score, self.epochs, optimiser.steps_done
-                # Within its standard error a lower score is luck, and later weights have settled more.
-                if score >= best - math.sqrt(best * (1 - best) / max(count, 1)):
+                if score >= best - luck(best, count):  # Later weights have settled more.
                     kept = {name: array.copy() for name, array in self._start.weights.items()}
                 stale_steps = optimiser.steps_done - best_step
                 if self.epochs - best_epoch >= PATIENCE_EPOCHS and stale_steps >= PATIENCE_STEPS:
@@ -155,3 +154,9 @@ class FineTuning:
         read.batch.ids_T[hidden_T] = self._start.tokenizer.unknown_id
         states_TD = self._network.states(read.batch, Dropout(self._habits.channel_dropout, rng))
         return self._task_loss(self._network, states_TD, read, self._text[examples], example_K)
+
+
+def luck(score: float, count: int) -> float:
+    """How far chance alone may move a score over `count` things: Agresti and Coull's 95% interval."""
+    share = (score * count + 2) / (count + 4)
+    return 2 * math.sqrt(share * (1 - share) / (count + 4))

@@ -4,7 +4,7 @@ All of it is fitted on validation rows, which neither branch has seen.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -26,6 +26,10 @@ class Joining:
     alone_weight: float = 5.0
     alone_bias: float = 0.0
     threshold: float | None = None  # The n-grams answer alone above this margin.
+
+    def __post_init__(self) -> None:
+        if not np.isfinite([value for value in astuple(self) if value is not None]).all():
+            raise ValueError("the joining weights must be finite numbers")
 
     @classmethod
     def fit(

@@ -1,0 +1,107 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import amxsmall
+from amxsmall.errors import ModelError, UsageError
+from amxsmall.model import folder
+from amxsmall.model.tensor_file import read_tensors
+from tests import tiny
+
+
+@pytest.fixture
+def saved(classifier, tmp_path):
+    classifier.save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def contents(path):
+    return {file.name: file.read_bytes() for file in path.iterdir()}
+
+
+def edit_config(path, change):
+    description = json.loads((path / folder.CONFIG).read_text())
+    change(description)
+    (path / folder.CONFIG).write_text(json.dumps(description))
+
+
+def test_the_safetensors_library_reads_ours_and_we_read_its(saved, tmp_path):
+    library = pytest.importorskip("safetensors.numpy")
+    ours, theirs = read_tensors(saved / folder.TENSORS), library.load_file(saved / folder.TENSORS)
+    library.save_file(theirs, tmp_path / "theirs", metadata={"by": "them"})
+    assert ours["embedding"].dtype == np.float16
+    for other in theirs, read_tensors(tmp_path / "theirs"):
+        assert other.keys() == ours.keys()
+        for name, array in ours.items():
+            assert_array_equal(other[name], array, strict=True)
+
+
+@pytest.mark.parametrize("name", folder.FILES)
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b"[1]", None])
+def test_a_damaged_file_is_named(saved, name, damage):
+    path = saved / name
+    path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+    with pytest.raises(ModelError, match=name):
+        amxsmall.load(saved)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda d: d.pop("labels"),
+        lambda d: d["labels"]["names"].pop(),
+        lambda d: d["network"].update(width=64),
+        lambda d: d["network"].update(heads="two"),
+        lambda d: d["joining"].update(ngram_weight="much"),
+        lambda d: d.update(task="poetry"),
+    ],
+)
+def test_a_config_that_does_not_fit_the_weights_is_refused(saved, change):
+    edit_config(saved, change)
+    with pytest.raises(ModelError, match="damaged"):
+        amxsmall.load(saved)
+
+
+def test_a_newer_format_asks_for_an_upgrade(saved):
+    edit_config(saved, lambda d: d.update(amxsmall_format=folder.FORMAT + 1))
+    with pytest.raises(ModelError, match="Upgrade"):
+        amxsmall.load(saved)
+
+
+def test_a_failed_save_leaves_the_old_model(saved, monkeypatch):
+    def full_disk(path, arrays):
+        path.write_bytes(b"half")
+        raise OSError("no space")
+
+    before = contents(saved)
+    monkeypatch.setattr(folder, "write_tensors", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        folder.save(tiny.encoder(), saved)
+    assert contents(saved) == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_replacing_a_model_keeps_other_files(saved):
+    (saved / "notes.txt").write_text("mine")
+    folder.save(tiny.encoder(), saved)
+    assert folder.load(saved).task == folder.ENCODER
+    assert (saved / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["thesis.txt", folder.CONFIG])
+def test_a_folder_that_is_not_ours_is_never_replaced(tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    for place in tmp_path, tmp_path / name:
+        with pytest.raises(UsageError, match="not an amxsmall model"):
+            folder.save(tiny.encoder(), place)
+    assert contents(tmp_path) == {name: b"{}"}
+
+
+def test_a_local_model_comes_before_a_shipped_one(saved, monkeypatch):
+    monkeypatch.chdir(saved.parent)
+    assert folder.load("base").task == folder.ENCODER
+    shutil.copytree(saved, "base")
+    assert folder.load("base").task == "classification"

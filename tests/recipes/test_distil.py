@@ -1,0 +1,117 @@
+"""Distillation, from a teacher that is a small ONNX graph made here."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import amxsmall
+from amxsmall.cli.main import main
+from amxsmall.model import folder
+from amxsmall.recipes.passages import draw_passages
+from amxsmall.teacher.encoder import Encoder
+from amxsmall.training.optimiser import AdamW
+from tests.tiny import LABELS, TEXTS
+
+RECIPE = """
+[teacher]
+model = "teacher"
+file = "model.onnx"
+[training]
+epochs = 3
+batch_passages = 16
+checkpoint_steps = 4
+[[source]]
+path = "rows.txt"
+passages = 500
+"""
+
+
+@pytest.fixture
+def place(tmp_path, monkeypatch):
+    onnx, _ = map(pytest.importorskip, ("onnx", "onnxruntime"))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "teacher").mkdir()
+    shutil.copy(folder.locate("base") / folder.TOKENIZER, "teacher")
+    table = np.random.default_rng(0).standard_normal(
+        (folder.load("base").config.vocabulary_size, 24), np.float32
+    )
+    make = onnx.helper
+    graph = make.make_graph(
+        [
+            make.make_node("Gather", ["table", "input_ids"], ["rows"]),
+            make.make_node("Tanh", ["rows"], ["states"]),
+        ],
+        "teacher",
+        [make.make_tensor_value_info("input_ids", onnx.TensorProto.INT64, ["B", "T"])],
+        [make.make_tensor_value_info("states", onnx.TensorProto.FLOAT, ["B", "T", 24])],
+        [onnx.numpy_helper.from_array(table, "table")],
+    )
+    onnx.save(
+        make.make_model(graph, ir_version=8, opset_imports=[make.make_opsetid("", 13)]), "teacher/model.onnx"
+    )
+    (tmp_path / "rows.txt").write_text("\n".join(TEXTS), encoding="utf-8")
+    (tmp_path / "recipe.toml").write_text(RECIPE)
+    return tmp_path
+
+
+@pytest.mark.parametrize(("vocabulary", "least"), [("teacher", 0.85), ("bpe", 0.3)])
+def test_the_student_comes_near_its_teacher_and_can_be_trained(place, capsys, vocabulary, least):
+    (place / "recipe.toml").write_text(f'{RECIPE}[student]\nvocabulary = "{vocabulary}"')
+    assert main(["distil", "recipe.toml", "-o", "student", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["token_cosine"] > least
+    assert amxsmall.Classifier(start="student", epochs=1).fit(TEXTS, LABELS).score(TEXTS, LABELS) > 0.9
+
+
+def test_an_interrupted_run_ends_as_an_unbroken_one(place, monkeypatch, capsys):
+    assert main(["distil", "recipe.toml", "-o", "unbroken"]) == 0
+    step, taken = AdamW.step, []
+
+    def interrupted_once(optimiser, gradients):
+        taken.append(optimiser.steps_done)
+        if len(taken) == 11:
+            raise KeyboardInterrupt
+        step(optimiser, gradients)
+
+    monkeypatch.setattr(AdamW, "step", interrupted_once)
+    assert main(["distil", "recipe.toml", "-o", "broken"]) == 130
+    assert not (place / "broken").exists()
+    monkeypatch.setattr(Encoder, "read", None)  # The teacher must not be paid twice.
+    assert main(["distil", "recipe.toml", "-o", "broken"]) == 0
+    assert taken[10:12] == [10, 8]
+    assert folder.fingerprint("broken") == folder.fingerprint("unbroken")
+
+    (place / "recipe.toml").write_text(RECIPE.replace("epochs = 3", "epochs = 4"))
+    assert main(["distil", "recipe.toml", "-o", "broken"]) == 1
+    assert "other training" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("epochs", "epocs", "unknown key training.epocs"),
+        ("500", "0", "source[1].passages must be above zero"),
+        ("500", '"many"', "must be a whole number"),
+        ("500", '500\nstrip = "("', "not a regular expression"),
+        ("500", "3", "at least 20"),
+        ("rows.txt", "lost.txt", "lost.txt"),
+        ("model.onnx", "lost.onnx", "has no lost.onnx"),
+        ('model = "teacher"', "", "teacher.model is missing"),
+        ("[training]", "[training", "recipe.toml"),
+    ],
+)
+def test_a_slip_in_the_recipe_is_named(place, capsys, old, new, message):
+    (place / "recipe.toml").write_text(RECIPE.replace(old, new))
+    assert main(["distil", "recipe.toml", "-o", "student"]) == 1
+    assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_draw_ignores_order_and_repeats():
+    drawn = draw_passages(TEXTS, 30, strip="", seed=1)
+    assert len(set(drawn)) == 30
+    assert (
+        draw_passages(TEXTS[::-1] * 3, 30, strip="", seed=1)
+        == drawn
+        != draw_passages(TEXTS, 30, strip="", seed=2)
+    )

@@ -1,0 +1,42 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import amxsmall
+
+ORDER = "kernels autograd text model training tasks lab corpus teacher recipes cli".split()  # noqa: SIM905
+ROOT = Path(amxsmall.__file__).parent
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_a_package_imports_only_from_those_before_it():
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(ORDER)
+    for place, package in enumerate(ORDER):
+        later = tuple(f"amxsmall.{name}." for name in ORDER[place + 1 :])
+        for path in (ROOT / package).rglob("*.py"):
+            assert [name for name in imports(path) if f"{name}.".startswith(later)] == [], path
+
+
+def test_help_waits_for_no_heavy_import():
+    script = "import sys; from amxsmall.cli.main import build_parser; build_parser(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"numba", "scipy"} & set(loaded)
+
+
+def test_the_demo_needs_only_the_four_dependencies():
+    extras = "sklearn pandas pyarrow zstandard dask matplotlib onnxruntime onnx tokenizers safetensors torch"
+    script = (
+        f"import sys; sys.modules.update(dict.fromkeys({extras.split()}))\n"
+        "from amxsmall.cli.main import main; sys.exit(main(['demo']))"
+    )
+    shown = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert "please look into it.\n  billing" in shown
+    assert "date: Thursday" in shown
