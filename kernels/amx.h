@@ -34,10 +34,10 @@ EXPORT void amx_pack_bf16(const float *b, int64_t k_stride, int64_t n_stride, in
 
 /* matmul.c. These return 0 or ENOMEM. */
 EXPORT int amx_matmul_bf16(const float *a, int64_t m_stride, int64_t k_stride, const Step *panels,
-                           float *out, int64_t M, int64_t K, int64_t N, bool accumulate);
+                           float *out, int64_t M, int64_t K, int64_t N);
 EXPORT int amx_matmul_int8(const uint8_t *codes, int64_t m_stride, const float *row_scale,
                            const Step *panels, const float *column_scale, const int32_t *column_offset,
-                           float *out, int64_t M, int64_t K, int64_t N, bool accumulate);
+                           float *out, int64_t M, int64_t K, int64_t N);
 
 /* detect.c */
 EXPORT int amx_interface_version(void);

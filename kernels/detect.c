@@ -8,7 +8,7 @@
 #include "amx.h"
 
 /* Raise it here and in amx_detection.py when a signature or the layout of panels changes. */
-int amx_interface_version(void) { return 1; }
+int amx_interface_version(void) { return 2; }
 
 /* EAX, EBX, ECX or EDX by index, and 0 for a leaf that the processor lacks. */
 uint32_t amx_cpuid(uint32_t leaf, uint32_t subleaf, int index) {
@@ -47,8 +47,8 @@ bool amx_gives_known_answers(void) {
         }
     }
     amx_pack_bf16(*b, SIZE, 1, SIZE, SIZE, &bf16_panel);
-    if (amx_matmul_bf16(*a, SIZE, 1, &bf16_panel, *from_bf16, SIZE, SIZE, SIZE, false) ||
-        amx_matmul_int8(*codes, SIZE, ones, &int8_panel, ones, no_offset, *from_int8, SIZE, SIZE, SIZE, false))
+    if (amx_matmul_bf16(*a, SIZE, 1, &bf16_panel, *from_bf16, SIZE, SIZE, SIZE) ||
+        amx_matmul_int8(*codes, SIZE, ones, &int8_panel, ones, no_offset, *from_int8, SIZE, SIZE, SIZE))
         return false;
     for (int m = 0; m < SIZE; m++)
         for (int n = 0; n < SIZE; n++) {

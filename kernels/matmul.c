@@ -108,7 +108,7 @@ static Step *allocate_rows(int64_t M, int64_t steps) {
 }
 
 AVX2 int amx_matmul_bf16(const float *a, int64_t m_stride, int64_t k_stride, const Step *panels, float *out,
-                         int64_t M, int64_t K, int64_t N, bool accumulate) {
+                         int64_t M, int64_t K, int64_t N) {
     Step *packed = allocate_rows(M, ceil_div(min(K, BF16_BLOCK_K), BF16_STEP));
     if (!packed) return ENOMEM;
     configure_tiles();
@@ -117,7 +117,7 @@ AVX2 int amx_matmul_bf16(const float *a, int64_t m_stride, int64_t k_stride, con
         int64_t depth = min(BF16_BLOCK_K, K - k);
         Block block = {
             .b = panels + k / BF16_STEP, .b_stride = ceil_div(K, BF16_STEP), .steps = ceil_div(depth, BF16_STEP),
-            .out = out, .M = M, .N = N, .accumulate = accumulate || k > 0,
+            .out = out, .M = M, .N = N, .accumulate = k > 0,
         };
         for (int64_t m = 0; m < M; m += BLOCK_ROWS) {
             Floats corner = {a + m * m_stride + k * k_stride, m_stride, k_stride};
@@ -133,10 +133,10 @@ AVX2 int amx_matmul_bf16(const float *a, int64_t m_stride, int64_t k_stride, con
 /* K is not cut into blocks here: a sum must be whole before it is rounded to a float. */
 AVX2 int amx_matmul_int8(const uint8_t *codes, int64_t m_stride, const float *row_scale, const Step *panels,
                          const float *column_scale, const int32_t *column_offset, float *out,
-                         int64_t M, int64_t K, int64_t N, bool accumulate) {
+                         int64_t M, int64_t K, int64_t N) {
     int64_t steps = ceil_div(K, INT8_STEP);
     Block block = {
-        .b = panels, .b_stride = steps, .steps = steps, .out = out, .M = M, .N = N, .accumulate = accumulate,
+        .b = panels, .b_stride = steps, .steps = steps, .out = out, .M = M, .N = N,
         .is_int8 = true, .row_scale = row_scale, .column_scale = column_scale, .column_offset = column_offset,
     };
     Step *packed = allocate_rows(M, steps);

@@ -28,7 +28,7 @@ def cross_entropy(
 @op
 def binary_cross_entropy(logits_NC: np.ndarray, targets_NC: np.ndarray) -> Result:
     """Each class is a yes or a no of its own."""
-    N = len(logits_NC)
+    N, targets_NC = max(len(logits_NC), 1), np.asarray(targets_NC, logits_NC.dtype)
     loss = np.sum(np.logaddexp(0, logits_NC) - targets_NC * logits_NC) / N
     return loss, lambda dloss: ((expit(logits_NC) - targets_NC) * (dloss / N),)
 

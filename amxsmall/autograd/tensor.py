@@ -108,7 +108,7 @@ def op(forward: Callable[..., Result]) -> Callable[..., Tensor]:
 
     @wraps(forward)
     def apply(*arguments: Any, **settings: Any) -> Tensor:
-        output, backward = forward(*[x.data if isinstance(x, Tensor) else x for x in arguments], **settings)
+        output, backward = forward(*map(_unwrapped, arguments), **settings)
         result = Tensor(output)
         if _recording.get() and any(map(_needs_gradient, arguments)):
             result.requires_grad, result._arguments, result._backward = True, arguments, backward
@@ -157,6 +157,13 @@ def gradients(loss: Tensor) -> dict[Tensor, Gradient]:
 
 def accumulate(found: dict[Tensor, Gradient], tensor: Tensor, gradient: Gradient) -> None:
     found[tensor] = found[tensor] + gradient if tensor in found else gradient
+
+
+def _unwrapped(argument: Any) -> Any:
+    """Kernels read arrays row by row, so a constant that is a strided view is copied."""
+    if isinstance(argument, Tensor):
+        return argument.data
+    return np.asarray(argument, order="C") if isinstance(argument, np.ndarray) else argument
 
 
 def _needs_gradient(argument: Any) -> bool:

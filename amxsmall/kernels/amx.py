@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from amxsmall.kernels.amx_detection import AmxUnavailable, detect
+from amxsmall.kernels.memory import aligned_empty
 
 # The layout of panels, as kernels/amx.h describes it.
 TILE = 16
 PANEL = 2 * TILE
 WORD_BYTES = 4
 INT8_STEP = TILE * WORD_BYTES
-CACHE_LINE = 64
 MAX_CODE_PADDING = 7
 
 
@@ -36,27 +36,25 @@ def pack_bf16(b_KN: np.ndarray) -> np.ndarray:
     """Round float32 weights to bf16, to nearest even, and lay them out for `matmul_bf16`."""
     b_KN, k_stride, n_stride = _with_a_unit_stride(b_KN)
     K, N = b_KN.shape
-    panels = _aligned_empty(_panel_shape(K, N, np.uint16), np.uint16)
+    panels = aligned_empty(_panel_shape(K, N, np.uint16), np.uint16)
     _library().amx_pack_bf16(b_KN.ctypes.data, k_stride, n_stride, K, N, panels.ctypes.data)
     return panels
 
 
-def matmul_bf16(
-    a_MK: np.ndarray, panels: np.ndarray, out_MN: np.ndarray, *, accumulate: bool = False
-) -> None:
-    """Write or add a @ b to `out_MN`. `a_MK` is rounded to bf16, and the sums are float32."""
+def matmul_bf16(a_MK: np.ndarray, panels: np.ndarray, out_MN: np.ndarray) -> None:
+    """Write a @ b to `out_MN`. `a_MK` is rounded to bf16, and the sums are float32."""
     a_MK, m_stride, k_stride = _with_a_unit_stride(a_MK)
     (M, K), N = a_MK.shape, out_MN.shape[1]
     b = _address(panels, np.uint16, _panel_shape(K, N, np.uint16))
     out = _address(out_MN, np.float32, (M, N), written=True)
-    if _library().amx_matmul_bf16(a_MK.ctypes.data, m_stride, k_stride, b, out, M, K, N, accumulate):
+    if _library().amx_matmul_bf16(a_MK.ctypes.data, m_stride, k_stride, b, out, M, K, N):
         raise MemoryError
 
 
 def pack_int8(codes_KN: np.ndarray) -> np.ndarray:
     """Lay int8 weights out for `matmul_int8`. They are packed once, so NumPy is fast enough."""
     K, N = codes_KN.shape
-    panels = _aligned_empty(_panel_shape(K, N, np.int8), np.int8)
+    panels = aligned_empty(_panel_shape(K, N, np.int8), np.int8)
     n_panels, steps = panels.shape[:2]
     padded = np.pad(codes_KN, [(0, -K % INT8_STEP), (0, -N % PANEL)])
     words = padded.reshape(steps, TILE, WORD_BYTES, n_panels, 2, TILE)
@@ -71,10 +69,8 @@ def matmul_int8(
     column_scale_N: np.ndarray,
     column_offset_N: np.ndarray,
     out_MN: np.ndarray,
-    *,
-    accumulate: bool = False,
 ) -> None:
-    """Write or add float32(codes @ weights - column_offset) * row_scale * column_scale to `out_MN`.
+    """Write float32(codes @ weights - column_offset) * row_scale * column_scale to `out_MN`.
 
     The codes are uint8, and may end in up to 7 columns of padding, which are ignored.
     """
@@ -92,7 +88,6 @@ def matmul_int8(
         M,
         K,
         N,
-        accumulate,
     ):
         raise MemoryError
 
@@ -117,14 +112,6 @@ def _panel_shape(K: int, N: int, dtype: type) -> tuple[int, ...]:
     """Panel, step, half, word along K, column, element in the word."""
     per_word = WORD_BYTES // np.dtype(dtype).itemsize
     return math.ceil(N / PANEL), math.ceil(K / (TILE * per_word)), 2, TILE, TILE, per_word
-
-
-def _aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """A tile's row is one cache line, if it starts on one."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % CACHE_LINE
-    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def _with_a_unit_stride(matrix: np.ndarray) -> tuple[np.ndarray, int, int]:

@@ -17,7 +17,7 @@ from pathlib import Path
 from amxsmall.errors import AmxsmallError
 
 LIBRARY_PATH = Path(__file__).with_name("libamx.so")
-INTERFACE_VERSION = 1
+INTERFACE_VERSION = 2
 REBUILD = "reinstall amxsmall with a C compiler at hand (GCC with binutils 2.36 or later, or Clang)"
 
 EAX, EBX, ECX, EDX = range(4)
@@ -79,8 +79,8 @@ def load_library() -> ctypes.CDLL:
     library.amx_gives_known_answers.restype = c_bool
     library.amx_pack_bf16.argtypes = [array, size, size, size, size, array]
     library.amx_pack_bf16.restype = None
-    library.amx_matmul_bf16.argtypes = [array, size, size, array, array, size, size, size, c_bool]
-    library.amx_matmul_int8.argtypes = [array, size, *[array] * 5, size, size, size, c_bool]
+    library.amx_matmul_bf16.argtypes = [array, size, size, array, array, size, size, size]
+    library.amx_matmul_int8.argtypes = [array, size, *[array] * 5, size, size, size]
     return library
 
 

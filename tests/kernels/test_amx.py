@@ -48,18 +48,18 @@ def test_detection_passes():
     assert amx.status() == (True, "usable")
 
 
-@given(M=sizes, K=sizes, N=sizes, turn_a=st.booleans(), turn_b=st.booleans(), accumulate=st.booleans())
-@example(M=290, K=1060, N=40, turn_a=True, turn_b=False, accumulate=False)  # Blocks of rows and of K.
-@example(M=260, K=1030, N=33, turn_a=False, turn_b=True, accumulate=True)
-@example(M=33, K=1024, N=300, turn_a=False, turn_b=False, accumulate=True)  # Blocks of columns.
-@example(M=40, K=0, N=40, turn_a=False, turn_b=False, accumulate=False)
-def test_bf16_matches_numpy(M, K, N, turn_a, turn_b, accumulate):
+@given(M=sizes, K=sizes, N=sizes, turn_a=st.booleans(), turn_b=st.booleans())
+@example(M=290, K=1060, N=40, turn_a=True, turn_b=False)  # Blocks of rows and of K.
+@example(M=260, K=1030, N=33, turn_a=False, turn_b=True)
+@example(M=33, K=1024, N=300, turn_a=False, turn_b=False)  # Blocks of columns.
+@example(M=40, K=0, N=40, turn_a=False, turn_b=False)
+def test_bf16_matches_numpy(M, K, N, turn_a, turn_b):
     rng = np.random.default_rng(0)
     a_MK = small_integers(rng, K, M).T if turn_a else small_integers(rng, M, K)
     b_KN = small_integers(rng, N, K).T if turn_b else small_integers(rng, K, N)
     out_MN = small_integers(rng, M, N)
-    expected_MN = a_MK @ b_KN + accumulate * out_MN
-    amx.matmul_bf16(a_MK, fenced(amx.pack_bf16(b_KN)), out_MN, accumulate=accumulate)
+    expected_MN = a_MK @ b_KN
+    amx.matmul_bf16(a_MK, fenced(amx.pack_bf16(b_KN)), out_MN)
     assert_array_equal(out_MN, expected_MN)
 
 
@@ -101,11 +101,11 @@ def test_a_row_does_not_depend_on_the_others():
         assert_array_equal(bf16_product(a_MK[m : m + 1], b_KN)[0], together_MN[m])
 
 
-@given(M=sizes, K=sizes, N=sizes, padding=st.integers(0, 7), accumulate=st.booleans())
-@example(M=290, K=64, N=40, padding=7, accumulate=True)  # Blocks of rows; padding past the panels.
-@example(M=3, K=2100, N=300, padding=4, accumulate=False)  # Blocks of columns.
-@example(M=3, K=0, N=3, padding=7, accumulate=False)
-def test_int8_matches_numpy(M, K, N, padding, accumulate):
+@given(M=sizes, K=sizes, N=sizes, padding=st.integers(0, 7))
+@example(M=290, K=64, N=40, padding=7)  # Blocks of rows; padding past the panels.
+@example(M=3, K=2100, N=300, padding=4)  # Blocks of columns.
+@example(M=3, K=0, N=3, padding=7)
+def test_int8_matches_numpy(M, K, N, padding):
     rng = np.random.default_rng(0)
     codes_MK = fenced(rng.integers(0, 256, (M, K + padding), np.uint8))
     weights_KN = rng.integers(-128, 128, (K, N), np.int8)
@@ -113,9 +113,9 @@ def test_int8_matches_numpy(M, K, N, padding, accumulate):
     offset_N = fenced(128 * weights_KN.sum(axis=0, dtype=np.int32))
     out_MN = small_integers(rng, M, N)
     sums_MN = codes_MK[:, :K].astype(np.int32) @ weights_KN - offset_N
-    expected_MN = sums_MN.astype(np.float32) * row_scale_M[:, None] * column_scale_N + accumulate * out_MN
+    expected_MN = sums_MN.astype(np.float32) * row_scale_M[:, None] * column_scale_N
     panels = fenced(amx.pack_int8(weights_KN))
-    amx.matmul_int8(codes_MK, row_scale_M, panels, column_scale_N, offset_N, out_MN, accumulate=accumulate)
+    amx.matmul_int8(codes_MK, row_scale_M, panels, column_scale_N, offset_N, out_MN)
     assert_array_equal(out_MN, expected_MN)
 
 
