@@ -1,0 +1,96 @@
+"""Measure one core's products, copies and calls, and the speed to expect of each preset."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from amxsmall.cli.report import Report
+from amxsmall.corpus.cores import ONE_THREAD
+from amxsmall.errors import UsageError
+
+if TYPE_CHECKING:
+    from amxsmall.lab.roofline import Roofline
+
+PICTURES = (".png", ".svg", ".pdf")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--plot",
+        metavar="FILE",
+        type=Path,
+        nargs="?",
+        const=Path("roofline.png"),
+        help="also draw it, as .png, .svg or .pdf (default: roofline.png)",
+    )
+
+
+def execute(args: argparse.Namespace) -> Report:
+    if args.plot and args.plot.suffix.lower() not in PICTURES:
+        raise UsageError(f"--plot {args.plot}: the name must end in one of {', '.join(PICTURES)}.")
+    if args.plot and not args.plot.parent.is_dir():
+        raise UsageError(f"--plot {args.plot}: there is no folder {args.plot.parent}.")
+    os.environ.update(ONE_THREAD)  # Before NumPy is imported, so that its product is one core's too.
+    from amxsmall.lab.roofline import measure
+    from amxsmall.lab.roofline_plot import draw, new_figure
+
+    figure = new_figure() if args.plot else None  # A missing matplotlib should not wait for the measuring.
+    roofline = measure()
+    if figure:
+        draw(roofline, figure)
+        figure.savefig(args.plot)
+    return Report(
+        asdict(roofline), "\n\n".join([_machine(roofline), _products(roofline), _presets(roofline)])
+    )
+
+
+def _machine(roofline: "Roofline") -> str:
+    caches = ", ".join(f"{name} {_size(size)}" for name, size in roofline.cache_bytes.items())
+    copies = [
+        ["copy of", *(_size(x.bytes) for x in roofline.copies)],
+        ["GB/s", *(f"{x.gigabytes_per_second:.0f}" for x in roofline.copies)],
+    ]
+    return (
+        f"backend   {roofline.backend}\ncaches    {caches or 'unknown'}\n"
+        f"dispatch  {roofline.dispatch_microseconds:.1f} microseconds an op\n\n{_table(copies)}"
+    )
+
+
+def _products(roofline: "Roofline") -> str:
+    ways = dict.fromkeys(f"{x.backend} {x.precision}" for x in roofline.products)
+    cells: dict[str, dict[str, list[str]]] = {}
+    for x in roofline.products:
+        by_way = cells.setdefault(f"{x.depth} x {x.columns}", {way: [] for way in ways})
+        by_way[f"{x.backend} {x.precision}"].append(f"{x.gflops:5.0f}")
+    counts = "".join(f"{rows:5}" for rows in dict.fromkeys(x.rows for x in roofline.products))
+    lines = [[shape, *map("".join, by_way.values())] for shape, by_way in cells.items()]
+    return _table([["GFLOP/s", *ways], ["weights \\ rows", *[counts] * len(ways)], *lines])
+
+
+def _presets(roofline: "Roofline") -> str:
+    from amxsmall.lab.roofline import BATCH_TOKENS, DOCUMENT_TOKENS
+
+    lines = [
+        ["", "body", "smallest", "int8 tokens/s", "int8 tokens/s", "training tokens/s"],
+        ["preset", "parameters", "efficient batch", "expected", "measured", "expected"],
+    ]
+    for name, x in roofline.expected.items():
+        measured = roofline.measured_inference_tokens_per_second[name]
+        speeds = (
+            round(s, -2) for s in (x.inference_tokens_per_second, measured, x.training_tokens_per_second)
+        )
+        lines.append([name, *(f"{n:,.0f}" for n in (x.body_parameters, x.smallest_efficient_batch, *speeds))])
+    note = f"The network alone, on batches of {BATCH_TOKENS:,} tokens in documents of {DOCUMENT_TOKENS}."
+    return f"{_table(lines)}\n{note}"
+
+
+def _table(lines: Sequence[Sequence[str]]) -> str:
+    first, *others = (max(map(len, column)) for column in zip(*lines, strict=True))
+    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, others)]) for name, *cells in lines)
+
+
+def _size(size: int) -> str:
+    return f"{size / 2**20:g} MiB" if size >= 2**20 else f"{size / 2**10:g} KiB"
