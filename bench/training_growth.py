@@ -20,7 +20,8 @@ def measure(data, copies):
     began = time.process_time()
     training = amxsmall.Classifier().fit(texts + more, labels * copies).training_
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return f"{training.rows:,} rows: {training.epochs} epochs, {time.process_time() - began:.0f} s, {megabytes:.0f} MB"
+    seconds = time.process_time() - began
+    return f"{training.rows:,} rows: {training.epochs} epochs, {seconds:.0f} s, {megabytes:.0f} MB"
 
 
 def main():

@@ -27,7 +27,9 @@ def main() -> None:
     entities, dev = read_split(args.data, "wnut17", "train"), read_split(args.data, "wnut17", "dev")
     print("vocabulary  sentence cosine  banking77, 10 a label  wnut17 dev F1")
     for vocabulary in "teacher", "bpe", "cased-bpe":
-        recipe = Recipe(TEACHER, SOURCES, Student(vocabulary=vocabulary), Training(1, 64, learning_rate=0.01))
+        recipe = Recipe(
+            TEACHER, SOURCES, Student(vocabulary=vocabulary), Training(1, 64, "muon", 0.01, 0.01, 0.02)
+        )
         student = args.work / vocabulary
         (args.work / "checkpoint.safetensors").unlink(missing_ok=True)
         cosine = distil(recipe, args.data, student, args.work)["sentence_cosine"]

@@ -14,7 +14,17 @@ from amxsmall.errors import AmxsmallError, UsageError
 
 # Each names a module here with `add_arguments(parser)` and `execute(args) -> Report`, whose docstring
 # is its help. They import Numba only inside `execute`, which keeps `--help` quick.
-COMMANDS: tuple[str, ...] = ("demo", "train", "eval", "run", "info", "distil", "label", "synthesize")
+COMMANDS: tuple[str, ...] = (
+    "demo",
+    "train",
+    "eval",
+    "run",
+    "info",
+    "roofline",
+    "distil",
+    "label",
+    "synthesize",
+)
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -51,11 +51,11 @@ class Student:
 @dataclass(frozen=True)
 class Training:
     epochs: float = 4.0
-    batch_passages: int = 128
+    batch_passages: int = 192
     optimiser: Literal["muon", "adamw"] = "muon"
-    learning_rate: float = 0.006
-    embedding_rate: float = zero_or_more(0.01)
-    weight_decay: float = zero_or_more(0.02)
+    learning_rate: float = 0.005
+    embedding_rate: float = zero_or_more(0.006)
+    weight_decay: float = zero_or_more(0.08)
     checkpoint_steps: int = 200
 
 

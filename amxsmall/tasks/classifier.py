@@ -221,7 +221,7 @@ class Classifier(Estimator):
             block = texts[first : first + BLOCK_ROWS]
             ngrams_NC = self._ngrams.scores(block)
             hard = np.flatnonzero(~(cascade & self._joining.skips(self._labels, ngrams_NC)))
-            chunks = Chunks(tokenizer.encode([block[row] for row in hard]), tokenizer.start_id)
+            chunks = Chunks(tokenizer.encode([block[row] for row in hard.tolist()]), tokenizer.start_id)
             logits_NC = self._joining.alone(ngrams_NC)
             logits_NC[hard] = self._joining.together(network_scores(network, chunks), ngrams_NC[hard])
             p_NC[first : first + BLOCK_ROWS] = self._labels.probabilities(logits_NC)

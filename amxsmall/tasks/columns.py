@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from amxsmall.errors import DataError
 
 
@@ -12,7 +14,7 @@ def as_list(column: Any, name: str) -> list[Any]:
             f"{name} must be a list or a column, one for each row, not a {type(column).__name__}."
         )
     if hasattr(column, "columns"):  # Iterating over a data frame would give the names of its columns.
-        column = column.to_numpy()
+        column = np.asarray(column)
     if getattr(column, "ndim", 1) == 2 and column.shape[1] == 1:
         column = column[:, 0]
     return column.tolist() if hasattr(column, "tolist") else list(column)

@@ -105,7 +105,7 @@ class Extractor(Estimator):
 
     def certainty(self, texts: Any) -> np.ndarray:
         """The chance of each text's likeliest tags. The lowest rows are the most useful to label next."""
-        log_chances = [np.zeros(0)]
+        log_chances: list[np.ndarray] = [np.zeros(0)]
         for scored in self._read(as_texts(texts), self.precision):
             row_T = np.repeat(np.arange(len(scored.texts)), np.diff(scored.tokens.bounds))
             layers = (scored.logits_TC[:, columns].copy() for columns in self._tagging.columns)

@@ -112,7 +112,7 @@ def best_tags(scores_TC: np.ndarray, tied_T: np.ndarray, bounds: np.ndarray) -> 
         totals_C[:] = -np.inf
         totals_C[0] = 0
         for t in range(bounds[text], bounds[text + 1]):
-            leader, tied = totals_C.argmax(), tied_T[t]
+            leader, tied = int(totals_C.argmax()), tied_T[t]
             for tag in range(C):
                 if tag > 0 and tag % 2 == 0:
                     before = tag if totals_C[tag] > totals_C[tag - 1] else tag - 1
@@ -121,7 +121,7 @@ def best_tags(scores_TC: np.ndarray, tied_T: np.ndarray, bounds: np.ndarray) -> 
                 came_from_TC[t, tag] = before
                 next_C[tag] = -np.inf if tied and tag % 2 else totals_C[before] + scores_TC[t, tag]
             totals_C, next_C = next_C, totals_C
-        tag = totals_C.argmax()
+        tag = int(totals_C.argmax())
         for t in range(bounds[text + 1] - 1, bounds[text] - 1, -1):
             tags_T[t] = tag
             tag = came_from_TC[t, tag]

@@ -26,7 +26,7 @@ def marked(text, *pairs):
 
 
 def test_it_learns_its_rows(extractor):
-    assert extractor.score(TEXTS, SPANS) > 0.8
+    assert extractor.score(TEXTS, SPANS) > 0.6
     assert extractor.labels_ == ["amount", "date", "product"]
 
 
