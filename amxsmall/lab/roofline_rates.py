@@ -1,4 +1,4 @@
-"""What one core can do: products, copies and calls. Each is its best time, which other work disturbs least."""
+"""What one core can do: products, copies and calls. Each is a best time, which other work disturbs least."""
 
 import math
 import time

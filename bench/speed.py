@@ -1,0 +1,127 @@
+"""`amxsmall run` from file to file, and training, as multiples of G, NumPy's product on the same core.
+
+    python bench/speed.py DATA [--only run|train|threads]
+
+`run` is with --no-cascade --workers 1, JSON lines in and out, on a loaded classifier whose n-gram branch
+is real. Times are CPU time, except that `threads` goes by the clock and so needs two idle cores.
+"""
+
+import speed_setup as setup  # isort: split
+
+import json
+import tempfile
+import time
+from argparse import Namespace
+from dataclasses import asdict
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from amxsmall.corpus.runner import run_corpus
+from amxsmall.corpus.settings import Model, RunSettings
+from amxsmall.model.chunks import runs
+from amxsmall.model.folder import Stored
+from amxsmall.tasks import fine_tuning
+from amxsmall.tasks.annotation import PredictionOptions
+from amxsmall.tasks.classifier import Classifier, network_scores
+from amxsmall.tasks.joining import Joining
+from amxsmall.tasks.labels import Labels
+from amxsmall.tasks.ngram_model import NgramModel
+
+NGRAM_ROWS = {"short": None, "long": 2000}  # Enough to give the n-gram tables their usual size.
+RUN_OPERATIONS, TRAIN_OPERATIONS = 1.2e11, 6e10  # In a round, which makes it about a second.
+DROPOUT = 0.1
+
+
+@cache
+def ngram_branch(data: Path, kind: str) -> tuple[Labels, NgramModel]:
+    texts, names = (column[: NGRAM_ROWS[kind]] for column in setup.labelled(data, kind, "train"))
+    labels = Labels.of(names, False)
+    return labels, NgramModel.fit(texts, labels.targets(labels.sets(names, False)), seed=0)
+
+
+def classifier(data: Path, preset: str, kind: str) -> tuple[setup.Model, Classifier]:
+    labels, ngrams = ngram_branch(data, kind)
+    model = setup.Model.untrained(preset, len(labels.names))
+    extras = {f"ngrams.{name}": array for name, array in ngrams.arrays().items()}
+    details = {"labels": asdict(labels), "joining": asdict(Joining()), "settings": {}}
+    details |= {"text_field": "text", "label_field": "label"}
+    stored = Stored(Classifier.task, model.config, setup.tokenizer(), model.weights, extras, details)
+    return model, Classifier.from_stored(stored)
+
+
+def file_to_file(annotator: Classifier, texts: list[str], scratch: Path) -> setup.Work:
+    corpus = scratch / "in.jsonl"
+    corpus.write_text("".join(json.dumps({"id": n, "text": text}) + "\n" for n, text in enumerate(texts)))
+    settings = RunSettings("text", workers=1, restart=True, prediction=PredictionOptions(cascade=False))
+    return partial(
+        run_corpus, Model(annotator, "untrained"), [str(corpus)], str(scratch / "out.jsonl"), settings
+    )
+
+
+def run(args: Namespace, preset: str, kind: str) -> str:
+    model, annotator = classifier(args.data, preset, kind)
+    texts = setup.sample(args.data, kind, int(RUN_OPERATIONS / model.operations))
+    network = setup.Network.for_inference(model.config, model.weights, "int8")
+    with tempfile.TemporaryDirectory() as scratch:
+        whole, chunks = file_to_file(annotator, texts, Path(scratch)), setup.chunked(texts)
+        totals = whole().totals
+        if (totals.rows, totals.tokens) != (len(texts), len(chunks.tokens.ids)):
+            raise SystemExit("Not every row went through the network")
+        ways = {
+            "whole": whole,
+            "network": partial(network_scores, network, chunks),
+            "n-grams": partial(ngram_branch(args.data, kind)[1].scores, texts),
+            "tokenising": partial(setup.chunked, texts),
+        }
+        seconds, G = setup.race(ways, args.rounds)
+    total, words = seconds.pop("whole"), sum(len(text.split()) for text in texts)
+    parts = ", ".join(f"{name} {part / total:.0%}" for name, part in seconds.items())
+    return f"{rate(totals.tokens / total, model.operations, G)}, {words / total:,.0f} words/s ({parts})"
+
+
+def training(args: Namespace, preset: str, kind: str) -> tuple[setup.Model, int, partial]:
+    """Batches as `amxsmall train` makes them, without the last, which is short."""
+    model = setup.Model.untrained(preset)
+    tokens = max(
+        int(TRAIN_OPERATIONS / model.operations / 3), 2 * fine_tuning.BATCH_TOKENS * (kind == "long")
+    )
+    chunks = setup.chunked(setup.sample(args.data, kind, tokens))
+    batches = list(runs(chunks.rows, fine_tuning.BATCH_TOKENS, fine_tuning.BATCH_EXAMPLES))[:-1]
+    tokens = int((chunks.end - chunks.first)[np.concatenate(batches)].sum())
+    return model, tokens, partial(setup.Trainer(model, chunks, DROPOUT).steps, batches)
+
+
+def train(args: Namespace, preset: str, kind: str) -> str:
+    model, tokens, steps = training(args, preset, kind)
+    seconds, G = setup.race({"steps": steps}, args.rounds)
+    return rate(tokens / seconds["steps"], 3 * model.operations, G)
+
+
+def threads(args: Namespace, preset: str, kind: str) -> str:
+    _, tokens, steps = training(args, preset, kind)
+    seconds, _ = setup.race({"one": steps, "two": partial(steps, threads=2)}, args.rounds, time.perf_counter)
+    one, two = tokens / seconds["one"], tokens / seconds["two"]
+    return f"{two:,.0f} tokens/s on two threads against {one:,.0f} on one: {two / one:.2f}"
+
+
+def rate(tokens_per_second: float, operations: int, G: float) -> str:
+    return (
+        f"{tokens_per_second * operations / G:.2f} G at G = {G / 1e9:.0f}: {tokens_per_second:,.0f} tokens/s"
+    )
+
+
+def main() -> None:
+    measures = {"run": run, "train": train, "threads": threads}
+    parser = setup.parser(__doc__)
+    parser.add_argument("--only", nargs="+", choices=measures, default=["run", "train"])
+    args = parser.parse_args()
+    for name in args.only:
+        for preset in args.presets:
+            for kind in args.rows:
+                print(f"{name}, {preset}, {kind} rows: {measures[name](args, preset, kind)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

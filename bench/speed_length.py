@@ -1,0 +1,56 @@
+"""Time and memory for classifying one document, from a thousand tokens to a million.
+
+    python bench/speed_length.py DATA [--preset small] [--most-tokens 1000000]
+
+Time is the CPU time of `predict_proba`. Memory is tracemalloc's peak, which counts NumPy's and Numba's
+arrays: for the network's pass alone, and for the whole call, which also holds the document's tokens.
+"""
+
+import speed_setup as setup  # isort: split
+
+import argparse
+import time
+import tracemalloc
+from functools import partial
+from pathlib import Path
+
+from speed import classifier
+
+from amxsmall.model.config import PRESETS
+from amxsmall.model.network import Network
+from amxsmall.tasks.classifier import network_scores
+
+
+def seconds_and_megabytes(work: setup.Work) -> tuple[float, float]:
+    tracemalloc.start()
+    began = time.process_time()
+    work()
+    taken, peak = time.process_time() - began, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return taken, peak / 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="the data folder of docs/data.md")
+    parser.add_argument("--preset", choices=PRESETS, default="small")
+    parser.add_argument("--most-tokens", type=int, default=10**6)
+    args = parser.parse_args()
+    model, annotator = classifier(args.data, args.preset, "long")
+    network = Network.for_inference(model.config, model.weights, "int8")
+    text = "\n".join(setup.sample(args.data, "long", args.most_tokens))
+    ends = setup.tokenizer().encode([text]).ends
+    annotator.set_params(cascade=False).predict_proba([text[:5000]])
+
+    print("   tokens  microseconds a token  network MB  whole call MB")
+    for power in range(3, len(str(args.most_tokens))):
+        document = text[: ends[10**power - 1]]
+        chunks = setup.chunked([document])
+        taken, whole = seconds_and_megabytes(partial(annotator.predict_proba, [document]))
+        _, activations = seconds_and_megabytes(partial(network_scores, network, chunks))
+        tokens = len(chunks.tokens.ids)
+        print(f"{tokens:9,}  {1e6 * taken / tokens:20.1f}  {activations:10.1f}  {whole:13.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
