@@ -9,12 +9,13 @@ rounds. --batch-tokens compares sizes of inference batch instead, by CPU time.
 import speed_setup as setup  # isort: split
 
 import cProfile
+import sys
 from argparse import Namespace
 from collections import Counter
 from functools import partial
-from pathlib import Path
 
 import numpy as np
+from numba.core.dispatcher import Dispatcher
 from speed import training
 
 from amxsmall.autograd import no_grad
@@ -30,12 +31,16 @@ REST = "Python, NumPy and small kernels"
 def shares(work: setup.Work) -> Counter[str]:
     with cProfile.Profile() as profile:
         work()
+    names = {
+        x.py_func.__code__: f"{x.__module__.rpartition('.')[2]}.{x.__name__}"
+        for module in list(sys.modules.values())
+        if module.__name__.startswith("amxsmall")
+        for x in vars(module).values()
+        if isinstance(x, Dispatcher)
+    }
     seconds: Counter[str] = Counter()
     for entry in profile.getstats():
-        file = Path(getattr(entry.code, "co_filename", ""))
-        # The profiler sees no calls inside compiled code, which tells a kernel from the Python around it.
-        is_kernel = file.parent.name == "kernels" and not entry.calls
-        seconds[f"{file.stem}.{entry.code.co_name}" if is_kernel else REST] += entry.inlinetime
+        seconds[names.get(entry.code, REST)] += entry.inlinetime
     return Counter({name: taken / seconds.total() for name, taken in seconds.items()})
 
 

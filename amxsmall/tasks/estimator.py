@@ -18,7 +18,7 @@ from amxsmall.model.folder import Location, Stored
 from amxsmall.model.network import Network
 from amxsmall.tasks.fine_tuning import Plan
 
-BATCH_TOKENS = 512  # Few enough that a layer's activations stay in the core's own cache.
+BATCH_TOKENS = 1536  # Enough to hide the cost of the calls, and few enough to stay in cache.
 HEAD = "head"
 
 
