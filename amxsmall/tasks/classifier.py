@@ -31,7 +31,7 @@ from amxsmall.tasks.starting import choose_start
 
 log = logging.getLogger(__name__)
 
-PRETRAINED = Habits(rate=2e-3, embedding_rate=5, token_dropout=0.1, channel_dropout=0.1, effort=3000)
+PRETRAINED = Habits(rate=3e-3, embedding_rate=3, token_dropout=0.1, channel_dropout=0.1, effort=3000)
 NEW = Habits(rate=2e-3, embedding_rate=10, token_dropout=0.1, channel_dropout=0.15, effort=3600)
 SMOOTHING = 0.1
 MOST_EMPHASIS = 4  # On the rows of a rare label.

@@ -1,7 +1,7 @@
 """From a network's scores for each token's tags to spans with a confidence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from amxsmall.tasks.metrics import Span, f1_scores
 from amxsmall.tasks.tagging import Tagging, best_tags, tagged_spans
 from amxsmall.text.tokens import Tokens
 
-EAGERNESSES = (0.0, 0.5, 1.0, 1.5, 2.0)
+EAGERNESSES = np.linspace(0, 3, 7)
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,22 @@ class Scored:
 
 @dataclass(frozen=True)
 class SpanFinder:
-    eagerness: float = 0.0  # Taken off the score of "outside": an unsure network misses more than it invents.
+    span_cost: float = 1.5  # Paid by each span, so that one is not broken in two at an unsure token.
+    eagerness: float = 1.0  # Taken off the score of "outside". It trades precision for recall.
     weight: float = 1.0  # These two calibrate the log-odds of a span.
     bias: float = 0.0
 
+    def __post_init__(self) -> None:
+        if not np.isfinite(astuple(self)).all():
+            raise ValueError("the span finder's settings must be finite numbers")
+
     @classmethod
     def fit(cls, tagging: Tagging, scored: Scored, true: Sequence[frozenset[Span]]) -> Self:
-        finder = max(map(cls, EAGERNESSES), key=lambda finder: finder.f1(tagging, scored, true))
+        f1_E = np.array([cls(eagerness=e).f1(tagging, scored, true) for e in EAGERNESSES])
+        # A parabola smooths out luck, and leaving the usual value has to gain about a span.
+        smooth_E = np.polyval(np.polyfit(EAGERNESSES, f1_E, 2), EAGERNESSES)
+        smooth_E -= (EAGERNESSES - cls.eagerness) ** 2 / sum(map(len, true))
+        finder = cls(eagerness=float(EAGERNESSES[smooth_E.argmax()]))
         found = finder.find(tagging, scored)
         odds_S1 = _log_odds(np.array([chance for spans in found for chance in spans.values()]))[:, None]
         right_S = np.array([span in t for t, spans in zip(true, found, strict=True) for span in spans], bool)
@@ -53,6 +62,7 @@ class SpanFinder:
             scores_TC = scored.logits_TC[:, columns].copy()
             p_TC = backend.current().softmax(scores_TC)[0]
             scores_TC[:, 0] -= self.eagerness
+            scores_TC[:, 1::2] -= self.span_cost
             spans_S4, chance_S = tagged_spans(
                 best_tags(scores_TC, tied_T, tokens.bounds), p_TC, tokens.bounds
             )

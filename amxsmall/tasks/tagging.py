@@ -20,7 +20,9 @@ from amxsmall.text.tokens import Tokens
 
 log = logging.getLogger(__name__)
 
-LEAST_OVERLAPS = 5  # Fewer between two labels are likelier to be slips than a pattern to learn.
+# Labels in separate layers no longer compete for a token. That pays only if they overlap this many times,
+# and in this share of the rarer one's spans.
+LEAST_OVERLAPS, LEAST_OVERLAP_SHARE = 5, 0.05
 MOST_CUT_WORDS = 0.01  # With a smaller share of spans that cut a word, the model may not cut any.
 
 _LETTER, _OTHER = 1, 2
@@ -43,15 +45,21 @@ class Tagging:
                 overlaps.update(frozenset([label, other]) for *_, other in open_spans)
                 open_spans.append((start, end, label))
                 cutting += any(0 < at < len(text) and text[at - 1 : at + 1].isalpha() for at in (start, end))
+        counts = Counter(label for spans in rows for *_, label in spans)
+
+        def often_overlap(a: str, b: str) -> bool:
+            least = max(LEAST_OVERLAPS, LEAST_OVERLAP_SHARE * min(counts[a], counts[b]))
+            return overlaps[frozenset([a, b])] >= least
+
         layers: list[list[str]] = []
-        for label in sorted({label for spans in rows for *_, label in spans}):
+        for label in sorted(counts):
             for layer in layers:
-                if all(overlaps[frozenset([label, other])] < LEAST_OVERLAPS for other in layer):
+                if not any(often_overlap(label, other) for other in layer):
                     layer.append(label)
                     break
             else:
                 layers.append([label])
-        return cls(layers, cutting < MOST_CUT_WORDS * sum(map(len, rows)))
+        return cls(layers, cutting < MOST_CUT_WORDS * counts.total())
 
     @property
     def columns(self) -> list[slice]:

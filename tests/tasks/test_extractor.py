@@ -139,3 +139,9 @@ def test_viterbi_finds_the_best_of_the_legal_taggings(ties, seed):
 
 def test_novelty_is_the_share_of_words_seen_once():
     assert novelty(["Ann Lee", "ann Bo"], [frozenset([(0, 7, "x")]), frozenset([(0, 6, "x")])]) == 0.5
+
+
+@pytest.mark.parametrize(("apart", "layers"), [(10, [["a"], ["b"]]), (200, [["a", "b"]])])
+def test_labels_keep_competing_unless_they_often_overlap(apart, layers):
+    rows = [frozenset([(0, 1, "a"), (0, 3, "b")])] * 6 + [frozenset([(0, 1, "a"), (2, 3, "b")])] * apart
+    assert Tagging.of(["x y"] * len(rows), rows).layers == layers
