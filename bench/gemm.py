@@ -1,6 +1,6 @@
 """Our matrix products beside NumPy's at the model's shapes, on one thread.
 
-    OPENBLAS_NUM_THREADS=1 python bench/gemm.py [--tokens 400 2048]
+    OPENBLAS_NUM_THREADS=1 python bench/gemm.py [--tokens 400 1536]
 
 A layer's weights are K x N. The first column is NumPy's GFLOP/s for x @ w, and the others are our speed
 as a multiple of NumPy's on the same product. The three float32 products of training include packing
@@ -55,7 +55,7 @@ def compare(M: int, K: int, N: int, turns: int) -> list[tuple[float, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--tokens", type=int, nargs="+", default=[400, 2048], help="values of M")
+    parser.add_argument("--tokens", type=int, nargs="+", default=[400, 1536], help="values of M")
     parser.add_argument("--turns", type=int, default=15)
     args = parser.parse_args()
 

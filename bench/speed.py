@@ -3,7 +3,8 @@
     python bench/speed.py DATA [--only run|train|threads]
 
 `run` is with --no-cascade --workers 1, JSON lines in and out, on a loaded classifier whose n-gram branch
-is real. Times are CPU time, except that `threads` goes by the clock and so needs two idle cores.
+is real. Its parts are timed apart, so their shares need not add up.
+Times are CPU time, except that `threads` goes by the clock and so needs two idle cores.
 """
 
 import speed_setup as setup  # isort: split

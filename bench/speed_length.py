@@ -32,7 +32,7 @@ def seconds_and_megabytes(work: setup.Work) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, help="the data folder of docs/data.md")
+    parser.add_argument("data", type=Path, help="holds classify/banking77 and classify/newsgroups20")
     parser.add_argument("--preset", choices=PRESETS, default="small")
     parser.add_argument("--most-tokens", type=int, default=10**6)
     args = parser.parse_args()

@@ -41,7 +41,7 @@ Work = Callable[[], object]
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-    made.add_argument("data", type=Path, help="the data folder of docs/data.md")
+    made.add_argument("data", type=Path, help="holds classify/banking77 and classify/newsgroups20")
     made.add_argument("--presets", nargs="+", choices=PRESETS, default=list(PRESETS))
     made.add_argument("--rows", nargs="+", choices=FILES, default=list(FILES))
     made.add_argument("--rounds", type=int, default=5)
