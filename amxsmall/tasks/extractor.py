@@ -30,7 +30,7 @@ from amxsmall.tasks.tagging import Tagging
 from amxsmall.text.tokens import Tokenizer
 
 PRETRAINED = Habits(rate=2e-3, embedding_rate=5, token_dropout=0.1, channel_dropout=0.1, effort=3000)
-NEW = Habits(rate=2e-3, embedding_rate=10, token_dropout=0.1, channel_dropout=0.15, effort=4000)
+NEW = Habits(rate=3e-3, embedding_rate=5, token_dropout=0.1, channel_dropout=0.15, effort=4000)
 MOST_NOVELTY = 0.3
 BLOCK_CHARACTERS = 1 << 18
 
