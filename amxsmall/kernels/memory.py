@@ -15,7 +15,7 @@ _MALLOC_SETTINGS = {-1: 1 << 30, -2: 64 << 20, -3: 32 << 20}
 def aligned_empty(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
     """An array that starts on a cache line, so that no vector straddles two."""
     raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % CACHE_LINE)
+    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % CACHE_LINE)
 
 
 @cache

@@ -13,7 +13,7 @@ def longest_document(bounds: np.ndarray, tokens: int) -> int:
     for document in range(len(bounds) - 1):
         if bounds[document + 1] < bounds[document]:
             return -1
-        longest = max(longest, np.int64(bounds[document + 1] - bounds[document]))
+        longest = max(longest, int(bounds[document + 1] - bounds[document]))
     return longest if len(bounds) and bounds[0] == 0 and bounds[-1] == tokens else -1
 
 

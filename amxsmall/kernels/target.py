@@ -7,7 +7,8 @@ from numba.core import codegen, config
 
 def _features() -> set[str]:
     # Numba's own choice, so that NUMBA_CPU_FEATURES steers us too and its cache keys stay true.
-    listed = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    chosen = config.CPU_FEATURES  # type: ignore[attr-defined]
+    listed = codegen.get_host_cpu_features() if chosen is None else chosen
     return {feature[1:] for feature in listed.split(",") if feature.startswith("+")}
 
 

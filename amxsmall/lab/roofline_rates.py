@@ -39,7 +39,8 @@ class Copy:
 def best_seconds(work: Callable[[], object], patience: float) -> float:
     """The quickest of at least three calls, and of as many as fit in `patience` seconds."""
     work()  # It may have to compile.
-    times, deadline = [], time.perf_counter() + patience
+    times: list[float] = []
+    deadline = time.perf_counter() + patience
     while len(times) < 3 or time.perf_counter() < deadline:
         began = time.perf_counter()
         work()
