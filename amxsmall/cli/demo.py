@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import shlex
 from pathlib import Path
 
 from amxsmall.cli.report import Report
@@ -35,8 +36,8 @@ def execute(args: argparse.Namespace) -> Report:
     lines = [line for row in rows for line in _describe(**row)]
     lines += [
         "To do the same with files, and then with your own:",
-        f"  amxsmall train {tickets} -o tickets",
-        f"  amxsmall run tickets {SAMPLES / 'inbox.txt'} -o predictions.jsonl",
+        f"  amxsmall train {shlex.quote(str(tickets))} -o tickets",
+        f"  amxsmall run tickets {shlex.quote(str(SAMPLES / 'inbox.txt'))} -o predictions.jsonl",
     ]
     return Report({"rows": len(rows), "predictions": rows}, "\n".join(["", *lines]))
 

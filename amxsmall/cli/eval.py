@@ -19,16 +19,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> Report:
     from amxsmall.tasks.classifier import Classifier
-    from amxsmall.tasks.examples import Fields, as_model_labels, read_examples
+    from amxsmall.tasks.examples import Fields, read_examples
     from amxsmall.tasks.loading import load
 
     model = load(args.model)
     model.precision = args.precision
     named, likely = Fields(args.text, args.label), Fields(model.text_field, model.label_field)
     examples = read_examples(args.files, read_options(args), named, likely, model.task)
-    answers = examples.answers
     if isinstance(model, Classifier):
         model.cascade = not args.no_cascade
-        answers = as_model_labels(answers, model)
-    scores = model.evaluate(examples.texts, answers)
+    scores = model.evaluate(examples.texts, examples.answers)
     return Report(scores, describe(scores))

@@ -63,6 +63,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (AmxsmallError, OSError) as error:
         print(f"amxsmall: {_one_line(error)}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
+    except MemoryError as error:
+        print(f"amxsmall: out of memory. {error}".rstrip(), file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("amxsmall: interrupted", file=sys.stderr)
         return 130

@@ -70,5 +70,5 @@ def _describe(figures: dict[str, Any]) -> str:
     if scores := figures["validation"]:
         lines += [f"Validation, {headline(scores)}", *describe_mistakes(scores)]
     else:
-        lines.append("There were too few rows to hold any out, so there is no score and no calibration.")
+        lines.append("No label had enough rows to hold any out, so there is no score and no calibration.")
     return "\n".join([*lines, "", f"Saved in {figures['model']}."])

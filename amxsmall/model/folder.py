@@ -3,13 +3,14 @@
 import hashlib
 import json
 import os
+import tempfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from amxsmall.errors import AmxsmallError, ModelError, UsageError
+from amxsmall.errors import AmxsmallError, ModelError, TrainingError, UsageError
 from amxsmall.files import replacing
 from amxsmall.model.config import Config
 from amxsmall.model.tensor_file import read_tensors, write_tensors
@@ -40,19 +41,30 @@ class Stored:
 
 def as_stored(weights: Arrays) -> Arrays:
     """The weights as they will come back from a folder."""
-    return {name: array.astype(np.float16).astype(np.float32) for name, array in weights.items()}
+    return {name: array.astype(np.float32) for name, array in _halved(weights).items()}
 
 
 def check_destination(folder: Location) -> None:
     """Refuse a place where saving would fail or destroy something. Worth knowing before a long training."""
-    path = Path(folder)
+    if os.fspath(folder) in ("", "-"):
+        raise UsageError(f"a model is a folder, and {folder!r} does not name one.")
+    path = Path(folder).resolve()
     if path.exists():
         names = {entry.name for entry in path.iterdir()} if path.is_dir() else {path.name}
         if not path.is_dir() or (names and not _is_ours(path)):
             raise UsageError(f"{folder} exists and is not an amxsmall model. Choose a new or empty folder.")
-    parent = next(place for place in path.absolute().parents if place.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise UsageError(f"{folder}: cannot write in {parent}. Choose another place.")
+        if os.path.ismount(path) or path.samefile("."):
+            raise UsageError(
+                f"{folder}: saving renames a whole folder, which cannot be the current one or a mount point. "
+                f"Name one inside it, such as {os.path.join(folder, 'model')}."
+            )
+    parent = next(place for place in path.parents if place.exists())
+    try:  # Only trying shows a read-only disk, or a name too long for the draft's.
+        os.rmdir(tempfile.mkdtemp(".previous", f".{path.name}.", parent))
+    except OSError as error:
+        raise UsageError(
+            f"{folder}: cannot write in {parent} ({error.strerror}). Choose another place."
+        ) from None
 
 
 def save(model: Stored, folder: Location) -> None:
@@ -64,7 +76,7 @@ def save(model: Stored, folder: Location) -> None:
         "network": asdict(model.config),
         **model.details,
     }
-    arrays = {name: array.astype(np.float16) for name, array in model.weights.items()}
+    arrays = _halved(model.weights)
     with replacing(Path(folder)) as draft:
         draft.mkdir()
         write_tensors(
@@ -107,9 +119,13 @@ def load(name_or_folder: Location) -> Stored:
 
 def locate(name_or_folder: Location) -> Path:
     """A model folder of that name comes before a shipped model."""
+    if not isinstance(name_or_folder, str | os.PathLike):
+        raise UsageError(f"a model is named by its folder, not by a {type(name_or_folder).__name__}")
     path, shipped = Path(name_or_folder), {entry.name: entry for entry in SHIPPED.glob("*/")}
     if not (path / CONFIG).exists() and name_or_folder in shipped:
         return shipped[str(name_or_folder)]
+    if path.is_file():
+        raise ModelError(f"{name_or_folder} is a file, and a model is a folder.")
     if not path.is_dir():
         raise ModelError(
             f"{name_or_folder}: no such model folder. The shipped models are: {', '.join(shipped)}."
@@ -127,6 +143,17 @@ def fingerprint(name_or_folder: Location) -> str:
 def damaged(place: Location, cause: Exception | str) -> ModelError:
     reason = f"{cause} is missing" if isinstance(cause, KeyError) else str(cause).rstrip(".")
     return ModelError(f"{place}: damaged, or not of an amxsmall model ({reason}). Copy or train it again.")
+
+
+def _halved(weights: Arrays) -> Arrays:
+    """A training can run away and still have a finite loss."""
+    with np.errstate(over="ignore"):
+        halves: Arrays = {name: array.astype(np.float16) for name, array in weights.items()}
+    if not all(np.isfinite(array).all() for array in halves.values()):
+        raise TrainingError(
+            "the weights became NaN or infinite, so no model was written. Lower the learning rate."
+        )
+    return halves
 
 
 def _description(folder: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from amxsmall.autograd import no_grad
-from amxsmall.errors import DataError
+from amxsmall.errors import DataError, UsageError
 from amxsmall.model import folder
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.config import preset_named
@@ -71,6 +71,8 @@ class Recipe:
 def distil(recipe: Recipe, data: Path, output: Path, work: Path, threads: int = 1) -> dict[str, Any]:
     """Write the student to `output`. A second call with the same `work` goes on from the last checkpoint."""
     folder.check_destination(output)
+    if work.resolve().is_relative_to(output.resolve()) or output.resolve().is_relative_to(work.resolve()):
+        raise UsageError(f"--work {work} and the model {output} must lie apart, neither inside the other.")
     config, settings = preset_named(recipe.student.preset), recipe.training
     for source in recipe.source:
         source.files(data)  # A missing one should not wait for the others to be read.

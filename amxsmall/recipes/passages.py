@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 MIN_CHARACTERS = 8
 MAX_CHARACTERS = 600
 _SENTENCE_END = re.compile(r"(?<=[a-z0-9)\"][.!?])\s+|(?<=[。！？।])\s*")
+# Without a-z to tell a sentence's end from an initial, this cuts too often, so it is the last resort.
+_ANY_STOP = re.compile(r"(?<=[.!?؟])\s+|(?<=[。！？।])\s*")
 
 
 def draw_passages(documents: Iterable[str], count: int, *, strip: str, seed: int) -> list[str]:
@@ -32,9 +34,14 @@ def _passages(documents: Iterable[str], strip: re.Pattern[str]) -> Iterator[str]
         for line in document.splitlines():
             line = strip.sub("", line).strip()
             whole = len(line) <= MAX_CHARACTERS and _digest(line)[0] % 8 == 0
-            for passage in [line] if whole else _SENTENCE_END.split(line):
+            for passage in [line] if whole else _sentences(line):
                 if MIN_CHARACTERS <= len(passage) <= MAX_CHARACTERS:
                     yield passage
+
+
+def _sentences(line: str) -> list[str]:
+    is_long_and_not_latin = len(line) > max(MAX_CHARACTERS, 2 * len(line.encode("ascii", "ignore")))
+    return (_ANY_STOP if is_long_and_not_latin else _SENTENCE_END).split(line)
 
 
 def _digest(text: str) -> bytes:

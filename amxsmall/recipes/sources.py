@@ -30,7 +30,7 @@ class Source:
         return [str(path) for path in find_files([str(root / self.path)], any_extension=False)]
 
     def documents(self, root: Path) -> Iterator[str]:
-        rows = map(_accepted, read_rows(self.files(root), ReadOptions()))
+        rows = _good_rows(self.files(root))
         first = list(islice(rows, 100))
         if not first:
             raise DataError(f"{root / self.path}: no rows.")
@@ -42,7 +42,15 @@ class Source:
                 raise DataError(f"{row.place}: {error}") from None
 
 
-def _accepted(row: Row | Reject) -> Row:
-    if isinstance(row, Reject):
-        raise DataError(f"{row.place}: {row.reason}")
-    return row
+def _good_rows(files: list[str]) -> Iterator[Row]:
+    try:
+        for row in read_rows(files, ReadOptions()):
+            if isinstance(row, Reject):
+                raise DataError(f"{row.place}: {row.reason}.")
+            yield row
+    except DataError as error:
+        if " --" not in str(error):
+            raise
+        raise DataError(
+            f"{error} A recipe has no such flag, so save the source as UTF-8 JSON Lines."
+        ) from None

@@ -1,6 +1,5 @@
 """Text classification: a network and an n-gram model, whose scores are joined."""
 
-import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ from amxsmall.model.folder import Location, Stored, as_stored
 from amxsmall.model.network import Network
 from amxsmall.model.weights import new_head
 from amxsmall.tasks.annotation import Annotations, FieldKind, PredictionOptions, rounded
-from amxsmall.tasks.columns import as_pairs, as_texts
+from amxsmall.tasks.columns import as_pairs, as_texts, check_validation
 from amxsmall.tasks.estimator import HEAD, Estimator, read_all
 from amxsmall.tasks.fine_tuning import FineTuning, Habits, TaskLoss, Training
 from amxsmall.tasks.holding_out import hold_out
@@ -28,8 +27,6 @@ from amxsmall.tasks.labels import Labels, is_matrix
 from amxsmall.tasks.metrics import label_scores
 from amxsmall.tasks.ngram_model import NgramModel
 from amxsmall.tasks.starting import choose_start
-
-log = logging.getLogger(__name__)
 
 PRETRAINED = Habits(rate=3e-3, embedding_rate=3, token_dropout=0.1, channel_dropout=0.1, effort=3000)
 NEW = Habits(rate=2e-3, embedding_rate=10, token_dropout=0.1, channel_dropout=0.15, effort=3600)
@@ -72,12 +69,15 @@ class Classifier(Estimator):
     def fit(self, texts: Any, labels: Any, *, validation: tuple[Any, Any] | None = None) -> Self:
         """Without `validation`, (texts, labels), a tenth of the rows stand in for it and are learnt last."""
         began, plan = time.perf_counter(), self._plan()
+        check_validation(validation)
         as_matrix = is_matrix(labels)
         texts, labels = as_pairs(texts, labels, "labels")
         known = Labels.of(labels, as_matrix)
         sets = known.sets(labels, as_matrix)
         if len(set(sets)) < 2:
             raise DataError("Every row has the same labels. A classifier needs rows of at least two kinds.")
+        if len({text.strip() for text in texts}) < 2:
+            raise DataError(f"Every row has the text {texts[0]!r:.40}, so there is nothing to learn.")
         if validation is None:
             held_N = hold_out(texts, _rarest_labels(sets), plan.seed)
             check_texts, check_sets = list(compress(texts, held_N)), list(compress(sets, held_N))
@@ -152,10 +152,7 @@ class Classifier(Estimator):
         """What `amxsmall eval --json` prints."""
         self._fitted()
         texts, rows = as_pairs(texts, labels, "labels")
-        sets = self._labels.sets(rows, is_matrix(labels))
-        if unseen := sorted(frozenset().union(*sets) - set(self._labels.names), key=str):
-            log.warning("The model never saw %d of these labels, such as %r.", len(unseen), unseen[0])
-        return self._evaluate(texts, sets)
+        return self._evaluate(texts, self._labels.sets(rows, is_matrix(labels)))
 
     def score(self, texts: Any, labels: Any) -> float:
         """The share of rows whose whole answer is right."""
@@ -220,7 +217,7 @@ class Classifier(Estimator):
         for first in range(0, len(texts), BLOCK_ROWS):
             block = texts[first : first + BLOCK_ROWS]
             ngrams_NC = self._ngrams.scores(block)
-            hard = np.flatnonzero(~(cascade & self._joining.skips(self._labels, ngrams_NC)))
+            hard = np.flatnonzero(~(bool(cascade) & self._joining.skips(self._labels, ngrams_NC)))
             chunks = Chunks(tokenizer.encode([block[row] for row in hard.tolist()]), tokenizer.start_id)
             logits_NC = self._joining.alone(ngrams_NC)
             logits_NC[hard] = self._joining.together(network_scores(network, chunks), ngrams_NC[hard])

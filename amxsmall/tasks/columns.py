@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from amxsmall.errors import DataError
+from amxsmall.errors import DataError, UsageError
 
 
 def as_list(column: Any, name: str) -> list[Any]:
@@ -28,7 +28,14 @@ def as_texts(column: Any) -> list[str]:
     return texts
 
 
+def check_validation(validation: Any) -> None:
+    if validation is not None and not (isinstance(validation, tuple | list) and len(validation) == 2):
+        raise UsageError(f"validation must be a pair, (texts, answers), not {validation!r:.40}")
+
+
 def as_pairs(texts: Any, answers: Any, name: str) -> tuple[list[str], list[Any]]:
+    if hasattr(answers, "toarray"):  # A sparse matrix of labels.
+        answers = answers.toarray()
     texts, answers = as_texts(texts), as_list(answers, name)
     if len(texts) != len(answers):
         raise DataError(f"There are {len(texts)} texts but {len(answers)} rows of {name}.")

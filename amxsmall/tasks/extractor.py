@@ -18,13 +18,13 @@ from amxsmall.model.folder import Stored, as_stored
 from amxsmall.model.network import Network
 from amxsmall.model.weights import new_head
 from amxsmall.tasks.annotation import Annotations, FieldKind, PredictionOptions
-from amxsmall.tasks.columns import as_pairs, as_texts
+from amxsmall.tasks.columns import as_pairs, as_texts, check_validation
 from amxsmall.tasks.estimator import HEAD, Estimator, read_all
 from amxsmall.tasks.fine_tuning import FineTuning, Habits, TaskLoss, Training
 from amxsmall.tasks.holding_out import hold_out
 from amxsmall.tasks.metrics import Span, span_scores
 from amxsmall.tasks.span_finder import Scored, SpanFinder
-from amxsmall.tasks.spans import trimmed_spans
+from amxsmall.tasks.spans import respelt_spans, trimmed_spans
 from amxsmall.tasks.starting import choose_start
 from amxsmall.tasks.tagging import Tagging
 from amxsmall.text.tokens import Tokenizer
@@ -43,6 +43,7 @@ class Extractor(Estimator):
     def fit(self, texts: Any, spans: Any, *, validation: tuple[Any, Any] | None = None) -> Self:
         """Without `validation`, (texts, spans), a tenth of the rows stand in for it and are learnt last."""
         began, plan = time.perf_counter(), self._plan()
+        check_validation(validation)
         texts, rows = _examples(texts, spans)
         if not any(rows):
             raise DataError("No row has a span, so there is nothing to learn.")
@@ -52,6 +53,9 @@ class Extractor(Estimator):
         else:
             held_N = np.zeros(len(texts), bool)
             check_texts, check_rows = _examples(*validation)
+            check_rows = respelt_spans(check_rows, (label for row in rows for *_, label in row))
+            if not any(check_rows):
+                raise DataError("No validation row has a span, so there is nothing to judge by.")
 
         tagging = Tagging.of(texts, rows)
         start = choose_start(self.start, self.preset, texts, plan.seed)
@@ -117,7 +121,8 @@ class Extractor(Estimator):
 
     def evaluate(self, texts: Any, spans: Any) -> dict[str, Any]:
         """What `amxsmall eval --json` prints."""
-        return self._evaluate(*_examples(texts, spans))
+        texts, rows = _examples(texts, spans)
+        return self._evaluate(texts, respelt_spans(rows, self.labels_))
 
     def score(self, texts: Any, spans: Any) -> float:
         """F1 over spans whose edges and label are all right."""

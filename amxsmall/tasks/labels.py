@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.special import expit
 
 from amxsmall.errors import DataError
 from amxsmall.kernels import backend
+from amxsmall.tasks.spellings import respellings
 
 _SEVERAL = (list, tuple, set, frozenset, np.ndarray)
 
@@ -23,7 +25,7 @@ class Labels:
 
     @classmethod
     def of(cls, labels: Sequence[Any], as_matrix: bool) -> Self:
-        if as_matrix:
+        if as_matrix or are_flags(labels):
             return cls(list(range(len(labels[0]))), True, True)
         multi_label = any(isinstance(row, _SEVERAL) for row in labels)
         names = {name for row in label_sets(labels) for name in row}
@@ -36,14 +38,18 @@ class Labels:
 
     @cached_property
     def array(self) -> np.ndarray:
-        return np.array(self.names, object if isinstance(self.names[0], str) else None)
+        array = np.array(self.names, object if isinstance(self.names[0], str) else None)
+        return array if array.tolist() == self.names else np.array(self.names, object)  # Floats round ids.
 
     def sets(self, labels: Sequence[Any], as_matrix: bool) -> list[frozenset[Any]]:
-        if not as_matrix:
-            return label_sets(labels)
-        if np.shape(labels)[1:] != (len(self.names),) or not np.isin(labels, (0, 1)).all():
+        """Each row's labels, spelt as `names` spells them. A matrix has a column for each name."""
+        if not (as_matrix or are_flags(labels) or (self.as_matrix and _are_rows_of_bits(labels))):
+            sets = label_sets(labels)
+            meant = respellings((name for row in sets for name in row), self.names)
+            return [frozenset(meant.get(name, name) for name in row) for row in sets] if meant else sets
+        if not _are_rows_of_bits(labels) or len(labels[0]) != len(self.names):
             raise DataError(f"A matrix of labels must hold only 0 and 1, in {len(self.names)} columns.")
-        return [frozenset(np.flatnonzero(row).tolist()) for row in labels]
+        return [frozenset(compress(self.names, row)) for row in labels]
 
     def targets(self, sets: Sequence[frozenset[Any]]) -> np.ndarray:
         """(N, C) of bool. A label that training never saw has no column."""
@@ -80,6 +86,20 @@ class Labels:
 
 def is_matrix(labels: Any) -> bool:
     return getattr(labels, "ndim", 1) == 2 and labels.shape[1] > 1
+
+
+def are_flags(labels: Sequence[Any]) -> bool:
+    """Whether plain lists are the rows of a matrix. Only [0, 1] could as well be a list of two labels."""
+    return _are_rows_of_bits(labels) and any(list(row) != [0, 1] for row in labels)
+
+
+def _are_rows_of_bits(labels: Sequence[Any]) -> bool:
+    return all(
+        isinstance(row, list | tuple | np.ndarray)
+        and len(row) == len(labels[0]) > 1
+        and all(isinstance(bit, int | float | np.number | np.bool_) and bit in (0, 1) for bit in row)
+        for row in labels
+    )
 
 
 def label_sets(labels: Sequence[Any]) -> list[frozenset[Any]]:

@@ -1,7 +1,9 @@
 """Scores, as plain dictionaries. A row's answer is a set: of labels, or of (start, end, label)."""
 
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -80,8 +82,8 @@ def span_scores(
     by_label, overall = _by_label(labels(t & p for t, p in pairs), labels(predicted), labels(true))
     confusions: Counter[tuple[Any, Any]] = Counter()
     for t, p in pairs:
-        confusions.update((span[2], _label_over(span, p - t)) for span in t - p)
-        confusions.update((None, span[2]) for span in p - t if _label_over(span, t - p) is None)
+        confusions.update(_overlaps(t - p, p - t))
+        confusions.update((None, label) for label, other in _overlaps(p - t, t - p) if other is None)
     confidence_S = np.array([confidence for spans in predicted for confidence in spans.values()])
     right_S = np.array([span in t for t, spans in zip(true, predicted, strict=True) for span in spans], bool)
     return {
@@ -108,8 +110,13 @@ def _by_label(*columns: Iterable[Iterable[Any]]) -> tuple[list[dict[str, Any]], 
     return by_label, f1_scores(right.total(), predicted.total(), true.total())
 
 
-def _label_over(span: Span, others: Iterable[Span]) -> str | None:
-    return min((label for start, end, label in others if start < span[1] and span[0] < end), default=None)
+def _overlaps(spans: Iterable[Span], others: Iterable[Span]) -> Iterator[tuple[str, str | None]]:
+    """Each span's label, and that of another that overlaps it. A long document has too many to try all."""
+    ordered = sorted(others)
+    starts, reaches = [span[0] for span in ordered], list(accumulate((span[1] for span in ordered), max))
+    for start, end, label in spans:
+        near = ordered[bisect_right(reaches, start) : bisect_left(starts, end)]
+        yield label, min((other for _, other_end, other in near if start < other_end), default=None)
 
 
 def _commonest(confusions: Counter[tuple[Any, Any]]) -> list[dict[str, Any]]:

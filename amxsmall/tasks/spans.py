@@ -1,14 +1,16 @@
 """Checking the spans that a user marked."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from numbers import Real
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from amxsmall.errors import DataError
 from amxsmall.tasks.metrics import Span
+from amxsmall.tasks.spellings import respellings
+from amxsmall.text.rows.fields import SURROGATE
 
 log = logging.getLogger(__name__)
 
@@ -43,11 +45,17 @@ def trimmed_spans(texts: Sequence[str], column: Sequence[Any]) -> list[frozenset
     return rows
 
 
+def respelt_spans(rows: Sequence[frozenset[Span]], known: Iterable[str]) -> list[frozenset[Span]]:
+    """With their labels as training spelt them."""
+    meant = respellings((label for spans in rows for *_, label in spans), known)
+    return [frozenset((start, end, meant.get(label, label)) for start, end, label in spans) for spans in rows]
+
+
 def _checked(text: str, span: Any, place: str) -> Span:
     parts = [span.get(key) for key in ("start", "end", "label")] if isinstance(span, Mapping) else span
     match list(parts) if isinstance(parts, list | tuple | np.ndarray) else None:
-        case [Real() as first, Real() as last, str() | int() as label] if (
-            first % 1 == last % 1 == 0 and label != ""
+        case [Real() as first, Real() as last, str() | Integral() as label] if (
+            first % 1 == last % 1 == 0 and str(label).strip()
         ):
             start, end = int(float(first)), int(float(last))
         case _:
@@ -65,4 +73,4 @@ def _checked(text: str, span: Any, place: str) -> Span:
             f"{place}: the span [{start}, {end}) says {quoted!r:.40}, but the text there is "
             f"{text[start:end]!r:.40}. Offsets count characters, and the end is exclusive."
         )
-    return start, end, str(label)
+    return start, end, SURROGATE.sub("\ufffd", str(label).strip())

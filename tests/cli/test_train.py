@@ -124,6 +124,7 @@ def test_a_model_with_numbers_for_labels_is_scored_on_their_text(call, tiny_star
 
 
 GOOD = '{"text": "a", "label": "x"}\n'
+OTHER = '{"text": "b", "label": "y"}\n'
 
 
 @pytest.mark.parametrize(
@@ -138,8 +139,8 @@ GOOD = '{"text": "a", "label": "x"}\n'
         (GOOD + '{"label": "y"}\n', [], "in.jsonl:2: no text"),
         (GOOD + '{"text": "b", "label": {"a": 1}}\n', [], "in.jsonl:2: a label must be"),
         ('{"text": "a", "spans": [{"start": 0, "end": 5, "label": "x"}]}', [], "in.jsonl:1: the span [0, 5)"),
-        (GOOD + GOOD.replace('"x"', '"y"'), ["--learning-rate", "1e30"], "NaN"),
-        (GOOD + GOOD.replace('"x"', '"y"'), ["--from", "nowhere"], "nowhere: no such model"),
+        (GOOD + OTHER, ["--learning-rate", "1e30"], "NaN"),
+        (GOOD + OTHER, ["--from", "nowhere"], "nowhere: no such model"),
     ],
 )
 def test_bad_input_gives_one_line_and_keeps_the_old_model(
@@ -158,3 +159,22 @@ def test_bad_input_gives_one_line_and_keeps_the_old_model(
 def test_base_must_be_trained_before_it_is_run(call):
     assert "--from base" in call("run", "base", TICKETS, "-o", "out.jsonl", status=1)
     assert call("info", "base", "--json")["task"] == "encoder"
+
+
+def test_what_run_wrote_can_be_scored_and_learnt(train, call):
+    train(
+        write_csv("a.csv", [("text", "label"), *((t, f"+{k}") for t, k in zip(TEXTS, LABELS, strict=True))])
+    )
+    expected = amxsmall.load("m").classes_.tolist()
+    call("run", "m", "a.csv", "-o", "out.csv", "--workers", 1)
+    assert call("eval", "m", "out.csv", "--label", "predicted_label", "--json")["accuracy"] == 1
+    train("out.csv", "--label", "predicted_label")
+    assert amxsmall.load("m").classes_.tolist() == expected
+
+
+def test_running_out_of_memory_is_one_line(train, monkeypatch):
+    def too_large(*_, **__):
+        raise MemoryError("Unable to allocate 90 GiB")
+
+    monkeypatch.setattr(amxsmall.Classifier, "fit", too_large)
+    assert train(TICKETS, status=1) == "amxsmall: out of memory. Unable to allocate 90 GiB"

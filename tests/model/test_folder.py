@@ -105,3 +105,30 @@ def test_a_local_model_comes_before_a_shipped_one(saved, monkeypatch):
     assert folder.load("base").task == folder.ENCODER
     shutil.copytree(saved, "base")
     assert folder.load("base").task == "classification"
+
+
+@pytest.mark.parametrize(
+    ("place", "message"),
+    [(".", "the current one"), ("", "does not name"), ("-", "does not name"), ("x" * 250, "cannot write")],
+)
+def test_a_place_where_saving_would_go_wrong_is_refused_beforehand(tmp_path, monkeypatch, place, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match=message):
+        folder.check_destination(place)
+    assert contents(tmp_path) == {}
+
+
+def test_a_mount_point_is_refused_and_a_folder_in_it_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.path.ismount", lambda path: path == tmp_path)
+    with pytest.raises(UsageError, match="mount point"):
+        folder.check_destination(tmp_path)
+    folder.save(tiny.encoder(), tmp_path / "model")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_a_model_that_went_through_windows_is_the_same(saved, classifier):
+    for path in saved / folder.CONFIG, saved / folder.TOKENIZER:
+        path.write_text(path.read_text("utf-8"), "utf-8-sig", newline="\r\n")
+    assert_array_equal(amxsmall.load(saved).predict_proba(tiny.TEXTS), classifier.predict_proba(tiny.TEXTS))
+    with pytest.raises(ModelError, match="a model is a folder"):
+        amxsmall.load(saved / folder.CONFIG)

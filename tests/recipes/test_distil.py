@@ -115,3 +115,20 @@ def test_a_draw_ignores_order_and_repeats():
         == drawn
         != draw_passages(TEXTS, 30, strip="", seed=2)
     )
+
+
+def test_a_long_paragraph_in_another_alphabet_gives_its_sentences():
+    sentences = [f"Это предложение номер {n} из длинного абзаца." for n in range(30)]
+    assert set(draw_passages([" ".join(sentences)], 99, strip="", seed=0)) == set(sentences)
+
+
+@pytest.mark.parametrize("work", ["out/student/work", "out/student", "out"])
+def test_the_work_folder_must_lie_apart_from_the_model(place, capsys, work):
+    assert main(["distil", "recipe.toml", "-o", "out/student", "--work", work]) == 2
+    assert "must lie apart" in capsys.readouterr().err
+
+
+def test_a_source_that_needs_a_flag_is_told_what_to_do_instead(place, capsys):
+    (place / "rows.txt").write_text("Un café crème.", encoding="cp1252")
+    assert main(["distil", "recipe.toml", "-o", "student"]) == 1
+    assert "save the source as UTF-8" in capsys.readouterr().err

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_matrix
 
 import amxsmall
 from amxsmall import Classifier
@@ -98,11 +99,17 @@ def test_the_seed_decides_the_model(quick):
 
 
 @pytest.mark.parametrize(
-    "names", [[10, 2, 33, -4, 5], [0.5, 1.0, 2.0, 3.0, 4.0], ["=1", "é", "a b", "0", ""]]
+    "names",
+    [
+        [10, 2, 33, -4, 5],
+        [2**63 + 1, 2**63 + 2, -1, 0, 1],
+        [0.5, 1.0, 2.0, 3.0, 4.0],
+        ["=1", "é", "a b", "0", ""],
+    ],
 )
 def test_labels_come_back_as_they_were_given(quick, tmp_path, names):
     labels = [names[sorted(set(LABELS)).index(label)] for label in LABELS]
-    quick.fit(np.array(TEXTS), np.array(labels)).save(tmp_path / "m")
+    quick.fit(np.array(TEXTS), np.array(labels, object if names[2] == -1 else None)).save(tmp_path / "m")
     predicted = amxsmall.load(tmp_path / "m").predict(TEXTS).tolist()
     assert np.mean([a == b and type(a) is type(b) for a, b in zip(predicted, labels, strict=True)]) > 0.9
 
@@ -116,6 +123,29 @@ def test_many_labels_a_row(quick):
     assert [
         np.array(["can", "my", "the"])[row == 1].tolist() for row in quick.fit(TEXTS, matrix).predict(TEXTS)
     ] == predicted
+
+
+def test_a_matrix_of_labels_may_be_sparse_or_plain_lists(quick, classifier):
+    matrix = (np.array(LABELS)[:, None] == classifier.classes_).astype(int)
+    assert classifier.score(TEXTS, matrix) == classifier.score(TEXTS, LABELS)
+    matrix[0] = 0
+    expected = quick.fit(TEXTS, matrix).predict(TEXTS)
+    for form in matrix.tolist(), csr_matrix(matrix):
+        assert_array_equal(quick.fit(TEXTS, form).predict(TEXTS), expected, strict=True)
+        assert quick.score(TEXTS, form) == (expected == matrix).all(axis=1).mean()
+
+
+def test_labels_are_scored_in_another_spelling(quick):
+    numbers = [sorted(set(LABELS)).index(label) for label in LABELS]
+    quick.fit(TEXTS, list(map(str, numbers)), validation=(TEXTS, [f"{n}.0" for n in numbers]))
+    assert quick.score(TEXTS, numbers) == quick.training_.validation["accuracy"] > 0.9
+
+
+def test_a_wrong_kind_of_argument_is_named(quick, classifier):
+    with pytest.raises(UsageError, match="validation must be a pair"):
+        quick.fit(TEXTS, LABELS, validation=0.1)
+    with pytest.raises(UsageError, match="not by a Classifier"):
+        quick.set_params(start=classifier).fit(TEXTS, LABELS)
 
 
 def test_a_rare_label_is_still_predicted(quick):
@@ -149,6 +179,7 @@ def test_training_stops_when_validation_stops_improving(quick, monkeypatch):
         (["a", None], ["x", "y"], r"texts\[1\]"),
         (["a", "b"], ["x", float("nan")], r"labels\[1\]"),
         (["a", "b"], ["x", 1], "strings and some are numbers"),
+        (["", " "], ["x", "y"], "Every row has the text ''"),
         ("ab", ["x", "y"], "must be a list"),
     ],
 )
@@ -166,9 +197,10 @@ def test_bad_settings_are_named(quick, setting):
         quick.set_params(**setting).fit(TEXTS, LABELS)
 
 
-def test_a_training_that_diverges_leaves_no_model(quick):
+@pytest.mark.parametrize(("rate", "rows"), [(1e30, 120), (1e7, 8)])  # One step ends before its loss is NaN.
+def test_a_training_that_diverges_leaves_no_model(quick, rate, rows):
     with pytest.raises(TrainingError, match="NaN or infinite"):
-        quick.set_params(learning_rate=1e30).fit(TEXTS, LABELS)
+        quick.set_params(learning_rate=rate, epochs=1).fit(TEXTS[:rows], LABELS[:rows])
     with pytest.raises(NotFittedError):
         quick.predict(["a"])
 

@@ -145,3 +145,16 @@ def test_novelty_is_the_share_of_words_seen_once():
 def test_labels_keep_competing_unless_they_often_overlap(apart, layers):
     rows = [frozenset([(0, 1, "a"), (0, 3, "b")])] * 6 + [frozenset([(0, 1, "a"), (2, 3, "b")])] * apart
     assert Tagging.of(["x y"] * len(rows), rows).layers == layers
+
+
+def test_span_labels_are_scored_in_another_spelling(extractor):
+    shouted = [[span | {"label": f" {span['label'].upper()}"} for span in row] for row in SPANS]
+    assert extractor.evaluate(TEXTS, shouted) == extractor.evaluate(TEXTS, SPANS)
+
+
+def test_span_labels_may_be_numpy_numbers_and_lose_their_blanks(tiny_start):
+    spans = [[(0, 1, np.int64(7))], [(0, 1, " 7 ")]]
+    model = Extractor(start=tiny_start, epochs=1)
+    assert model.fit(["a b", "c d"], spans).labels_ == ["7"]
+    with pytest.raises(DataError, match="No validation row has a span"):
+        model.fit(["a b", "c d"], spans, validation=(["e"], [[]]))

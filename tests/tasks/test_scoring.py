@@ -77,3 +77,12 @@ def test_holding_out_takes_a_tenth_of_each_label_and_keeps_repeats_together(coun
     first, second = hold_out(texts * 2, labels * 2, seed).reshape(2, -1)
     assert first.tolist() == second.tolist()
     assert np.bincount(labels, first).tolist() == [(count + 5) // 10 for count in counts]
+
+
+def test_a_missed_span_is_confused_with_what_overlaps_it():
+    true = frozenset({(2, 4, "a"), (30, 32, "a"), (40, 42, "a")})
+    predicted = dict.fromkeys([(0, 35, "long"), (3, 5, "b"), (38, 40, "c"), (42, 44, "c")], 0.5)
+    found = span_scores(["x" * 50], [true], [predicted])["confusions"]
+    assert {(row["true"], row["predicted"]): row["count"] for row in found} == {
+        ("a", "b"): 1, ("a", "long"): 1, ("a", None): 1, (None, "c"): 2,
+    }  # fmt: skip
