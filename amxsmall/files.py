@@ -24,8 +24,13 @@ def replacing(path: Path) -> Iterator[Path]:
                 os.fsync(written.fileno())
         if draft.is_dir() and path.is_dir():
             # A rename cannot replace a full folder. A kill between these two leaves the old one whole.
-            previous = path.rename(draft.with_suffix(".previous"))
-            draft.rename(path)
+            previous = draft.with_suffix(".previous")
+            try:
+                path.rename(previous)
+                draft.rename(path)
+            finally:
+                if not path.exists():
+                    previous.rename(path)
             for name in set(os.listdir(previous)) - set(os.listdir(path)):
                 (previous / name).rename(path / name)
             shutil.rmtree(previous)

@@ -33,10 +33,18 @@ def test_help_waits_for_no_heavy_import():
 
 def test_the_demo_needs_only_the_four_dependencies():
     extras = "sklearn pandas pyarrow zstandard dask matplotlib onnxruntime onnx tokenizers safetensors torch"
-    script = (
-        f"import sys; sys.modules.update(dict.fromkeys({extras.split()}))\n"
-        "from amxsmall.cli.main import main; sys.exit(main(['demo']))"
-    )
+    script = f"""
+import sys
+
+class Refusing:
+    def find_spec(name, *_):
+        if name in {extras.split()}:
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, Refusing)
+from amxsmall.cli.main import main
+sys.exit(main(["demo"]))
+"""
     shown = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "please look into it.\n  billing" in shown
     assert "date: Thursday" in shown

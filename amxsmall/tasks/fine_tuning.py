@@ -23,6 +23,7 @@ BATCH_EXAMPLES = 32
 BATCH_TOKENS = 4096
 EXAMPLE_CHUNKS = 8  # A longer text is several examples, so that a step's memory is bounded.
 PATIENCE_EPOCHS, PATIENCE_STEPS = 5, 500  # Training stops when both pass with no better score.
+FULL_RATE_EXAMPLES, LEAST_RATE = 6000, 1 / 3
 LAST_PASSES, LAST_RATE = 2, 0.25
 
 
@@ -127,7 +128,10 @@ class FineTuning:
             self._run(self._optimiser(len(batches), LAST_RATE), batches, bar)
 
     def _optimiser(self, steps: int, share: float) -> AdamW:
-        rate = share * (self._plan.rate or self._habits.rate)
+        rate = self._habits.rate
+        if self._start.pretrained:  # Few rows cannot replace what large steps would make it forget.
+            rate *= np.clip(math.sqrt(len(self._text) / FULL_RATE_EXAMPLES), LEAST_RATE, 1)
+        rate = share * (self._plan.rate or rate)
         schedule = Schedule(steps, rate, {"embedding": rate * self._habits.embedding_rate})
         return AdamW(self._network.weights, schedule)
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -132,3 +133,17 @@ def test_a_model_that_went_through_windows_is_the_same(saved, classifier):
     assert_array_equal(amxsmall.load(saved).predict_proba(tiny.TEXTS), classifier.predict_proba(tiny.TEXTS))
     with pytest.raises(ModelError, match="a model is a folder"):
         amxsmall.load(saved / folder.CONFIG)
+
+
+def test_an_interrupt_between_the_renames_puts_the_old_model_back(saved, monkeypatch):
+    before, rename = contents(saved), Path.rename
+
+    def interrupted(path, target):
+        if path.suffix == ".partial":
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        folder.save(tiny.encoder(), saved)
+    assert contents(saved) == before
