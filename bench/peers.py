@@ -67,7 +67,7 @@ class MiniLmClassifier:
 
 
 class MiniLmTagger:
-    """Frozen, under a logistic regression on each token. Fine-tuning scores higher, at the same speed."""
+    """For speed only. It runs as fast as a fine-tuned MiniLM, but frozen, its score would be unfairly low."""
 
     def fit(self, texts, spans):
         assert np.diff(minilm().tokenizer.encode(texts).bounds).max() <= MAX_TOKENS

@@ -95,13 +95,14 @@ def main():
         models["amxsmall"], rows["amxsmall"] = ours(name, train, dev, test, args)
         for system, make in {} if args.no_peers else peers_for(name).items():
             models[system], seconds = timed(partial(make().fit, *train))
-            rows[system] = {
-                "score": score(name, *test, models[system].predict(test[0])),
-                "training_seconds": seconds,
-            }
+            if not isinstance(models[system], peers.MiniLmTagger):
+                predicted = models[system].predict(test[0])
+                rows[system] = {"score": score(name, *test, predicted), "training_seconds": seconds}
         with args.results.open("a") as file:
             for system, speed in words_per_second(models, test[0]).items():
-                row = json.dumps({"set": name, "system": system, **rows[system], "words_per_second": speed})
+                row = json.dumps(
+                    {"set": name, "system": system, **rows.get(system, {}), "words_per_second": speed}
+                )
                 print(row, file=file)
                 print(row, flush=True)
 

@@ -29,10 +29,13 @@ def main():
     legend = {}
     for name, axes in zip(names, figure.subplots(1, len(names), sharex=True, squeeze=False)[0], strict=True):
         for system, (marker, colour, size) in MARKS.items():
-            if row := rows.get((name, system)):
+            row = rows.get((name, system), {})
+            if "score" in row:
                 legend[system] = axes.scatter(
                     row["words_per_second"], row["score"], size, colour, marker=marker
                 )
+            elif row:
+                legend[f"{system}, speed only"] = axes.axvline(row["words_per_second"], color=colour, ls=":")
         axes.set(title=f"{name}: {'accuracy' if name in CLASSIFICATION else 'span F1'}", xscale="log")
         axes.margins(0.12, 0.15)
         axes.grid(alpha=0.25)
