@@ -29,7 +29,7 @@ def execute(args: argparse.Namespace) -> Report:
     for answer in "label", "spans":
         examples = read_examples([str(tickets)], ReadOptions(), Fields("text", answer), Fields())
         log.info("Training on %d model-written support tickets, for %s.", len(examples.texts), examples.task)
-        model = TASKS[examples.task](epochs=16).fit(examples.texts, examples.answers)
+        model = TASKS[examples.task]().fit(examples.texts, examples.answers)
         columns |= model.annotate(inbox, PredictionOptions(cascade=False)).columns
 
     rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
