@@ -1,0 +1,71 @@
+"""What a folder holds for a language model: a causal body, whose embedding table is also its readout."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from amxsmall.autograd import Tensor
+from amxsmall.errors import ModelError
+from amxsmall.model import folder
+from amxsmall.model.config import Config
+from amxsmall.model.network import Network
+from amxsmall.model.weights import Arrays
+from amxsmall.text.bpe import BytePairTokenizer
+
+TASK = "generation"
+MIN_TOKEN_COUNT = 32
+
+
+@dataclass
+class LanguageModel:
+    config: Config
+    tokenizer: BytePairTokenizer
+    weights: Arrays
+    token_counts: np.ndarray  # How often training asked for each token, (V,).
+    chat: bool = False  # Prompts go into the chat template. Otherwise they are text to continue.
+    min_token_count: int = MIN_TOKEN_COUNT  # Decoding bans rarer tokens, whose rows are barely trained.
+    # It abstains where that token's logit beats all others by more than this. None never abstains.
+    abstention_margin: float | None = None
+    history: dict[str, Any] = field(default_factory=dict)  # How it was trained, as JSON.
+
+    def network(self, precision: str = "fp32") -> Network:
+        return Network.for_inference(self.config, self.weights, precision)
+
+    def stored(self) -> folder.Stored:
+        details = {name: getattr(self, name) for name in _DETAILS}
+        extras = {"token_counts": self.token_counts}
+        return folder.Stored(TASK, self.config, self.tokenizer, self.weights, extras, details)
+
+    @classmethod
+    def from_stored(cls, stored: folder.Stored) -> Self:
+        if not isinstance(stored.tokenizer, BytePairTokenizer):
+            raise ValueError("a language model needs a byte-level tokenizer")
+        details = {name: stored.details[name] for name in _DETAILS}
+        return cls(stored.config, stored.tokenizer, stored.weights, stored.extras["token_counts"], **details)
+
+    @classmethod
+    def load(cls, name_or_folder: folder.Location) -> Self:
+        stored = folder.load(name_or_folder)
+        if stored.task != TASK:
+            raise ModelError(
+                f"{name_or_folder} is not a language model: its task is {stored.task}. "
+                "Name `instruct`, or a model from `amxsmall pretrain`."
+            )
+        try:
+            return cls.from_stored(stored)
+        except (ValueError, LookupError) as error:
+            raise folder.damaged(folder.locate(name_or_folder) / folder.CONFIG, error) from error
+
+
+_DETAILS = ("chat", "min_token_count", "abstention_margin", "history")
+
+
+def readout_input(states_TD: Tensor) -> Tensor:
+    """Scaled so that the size of a logit does not grow with the width."""
+    return states_TD * states_TD.shape[1] ** -0.5
+
+
+def readout(network: Network, states_TD: Tensor) -> Tensor:
+    """The logits of the next token, (T, V), from the embedding table that read the last."""
+    return readout_input(states_TD) @ network.weights["embedding"].transpose()
