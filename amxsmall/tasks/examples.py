@@ -1,19 +1,35 @@
 """Labelled rows from files, and which task they ask for."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from amxsmall.errors import DataError
+from amxsmall.tasks.answers import ANSWERING, Answer, checked_answers, checked_question, unpacked_answers
 from amxsmall.tasks.classifier import Classifier
 from amxsmall.tasks.extractor import Extractor
 from amxsmall.tasks.label_cells import read_labels, unpacked
 from amxsmall.tasks.spans import checked_spans
 from amxsmall.tasks.spellings import warn_of_twins
-from amxsmall.text.rows.fields import TEXT_FIELDS, choose_field, field_value, fold, text_of
+from amxsmall.text.rows.fields import (
+    PASSAGE_FIELDS,
+    QUESTION_FIELDS,
+    TEXT_FIELDS,
+    choose_field,
+    field_value,
+    fold,
+    has_field,
+    text_of,
+)
 from amxsmall.text.rows.options import ReadOptions
 from amxsmall.text.rows.reader import Reject, Row, read_rows
+from amxsmall.text.rows.row import split_place
 
+log = logging.getLogger(__name__)
+
+ANSWER_FIELDS = ("answers", "answer", "answer_text")
 SPAN_FIELDS = ("spans", "entities")
 LABEL_FIELDS = ("label", "labels", "category", "intent", "class", "target", "topic", "sentiment", "tags")
 
@@ -24,14 +40,15 @@ class Fields:
 
     text: str | None = None
     label: str | None = None
+    question: str | None = None
 
 
 @dataclass(frozen=True)
 class Examples:
     task: str
     fields: Fields
-    texts: list[str]
-    answers: list[Any]  # Labels, lists of labels, or lists of spans.
+    texts: list[Any]  # Strings, or (passage, question).
+    answers: list[Any]  # Labels, or lists of labels, spans or answers.
 
 
 def read_examples(
@@ -45,18 +62,67 @@ def read_examples(
         rows.append(row)
     if not rows:
         raise DataError(f"{', '.join(files)}: no rows.")
+    if task == ANSWERING or (task is None and _ask_questions(rows[0], named)):
+        return _questions(rows, named, likely)
+    return _labelled(rows, named, likely, task)
+
+
+def _ask_questions(row: Row, named: Fields) -> bool:
+    """A question with no passage beside it, or with a label in the place of answers, is a text like any."""
+
+    def has(names: Sequence[str]) -> bool:
+        return any(has_field(row.fields, name) for name in names)
+
+    if named.question:
+        return True
+    if not has(QUESTION_FIELDS) or fold(named.text or "") in QUESTION_FIELDS:
+        return False
+    if named.label:
+        return fold(named.label) in ANSWER_FIELDS
+    return has(ANSWER_FIELDS) or not has(LABEL_FIELDS + SPAN_FIELDS)
+
+
+def _questions(rows: Sequence[Row], named: Fields, likely: Fields) -> Examples:
+    text = _field(rows, named.text, likely.text, PASSAGE_FIELDS, "--text")
+    question = _field(rows, named.question, likely.question, QUESTION_FIELDS, "--question-field")
+    try:
+        label = _field(rows, named.label, likely.label, ANSWER_FIELDS, "--label")
+    except DataError as error:
+        reason = str(error).removeprefix(f"{split_place(rows[0].place)[0]}: ")
+        raise DataError(f"{rows[0].place}: the row has no answers: {reason}") from None
+    if len({text, question, label}) < 3:
+        raise DataError(f"{rows[0].place}: the passage, the question and the answers each need a field.")
+    pairs = []
+    for row in rows:
+        with _placed(row):
+            pairs.append((text_of(row.fields, text), checked_question(text_of(row.fields, question))))
+    answers = [_answers(row, label) for row in rows]
+    if blank := sum(field_value(row.fields, label) in (None, "") for row in rows):
+        log.info("Rows whose %r is blank, which count as unanswerable: %d.", label, blank)
+    return Examples(ANSWERING, Fields(text, label, question), pairs, answers)
+
+
+def _answers(row: Row, field: str) -> list[Answer]:
+    if not has_field(row.fields, field):
+        raise DataError(f"{row.place}: the row has no field {field!r}. Write [] if it is unanswerable.")
+    start = unpacked(field_value(row.fields, "answer_start"))
+    return checked_answers(unpacked_answers(field_value(row.fields, field)), row.place, start)
+
+
+def _labelled(rows: Sequence[Row], named: Fields, likely: Fields, task: str | None) -> Examples:
+    file, _ = split_place(rows[0].place)
     usual = {Classifier.task: LABEL_FIELDS, Extractor.task: SPAN_FIELDS + LABEL_FIELDS}
     label_names = usual[task] if task else LABEL_FIELDS + SPAN_FIELDS
-    text = choose_field(rows, named.text, [*filter(None, [likely.text]), *TEXT_FIELDS], "--text")
-    label = choose_field(rows, named.label, [*filter(None, [likely.label]), *label_names], "--label")
+    text = _field(rows, named.text, likely.text, TEXT_FIELDS, "--text")
+    label = _field(rows, named.label, likely.label, label_names, "--label")
     if text == label:
-        raise DataError(f"{files[0]}: {text!r} cannot be both the text and the label.")
+        raise DataError(f"{file}: {text!r} cannot be both the text and the label.")
     values = [unpacked(field_value(row.fields, label)) for row in rows]
     has_spans = any(
         isinstance(x, dict | list | tuple) for value in values if isinstance(value, list) for x in value
     )
     if task == Classifier.task and has_spans:
-        raise DataError(f"{files[0]}: {label!r} holds spans, but the model is a classifier.")
+        raise DataError(f"{file}: {label!r} holds spans, but the model is a classifier.")
     task = task or (Extractor.task if has_spans or fold(label) in SPAN_FIELDS else Classifier.task)
     texts = [_text(row, text) for row in rows]
     if unlabelled := [row.place for row, value in zip(rows, values, strict=True) if value is None]:
@@ -72,8 +138,20 @@ def read_examples(
     return Examples(task, Fields(text, label), texts, answers)
 
 
+def _field(
+    rows: Sequence[Row], named: str | None, likely: str | None, usual: Sequence[str], flag: str
+) -> str:
+    return choose_field(rows, named, [likely, *usual] if likely else usual, flag)
+
+
 def _text(row: Row, field: str) -> str:
-    try:
+    with _placed(row):
         return text_of(row.fields, field)
+
+
+@contextmanager
+def _placed(row: Row) -> Iterator[None]:
+    try:
+        yield
     except DataError as error:
         raise DataError(f"{row.place}: {error}") from None

@@ -16,6 +16,8 @@ TEXT_FIELDS = (
     "text", "content", "body", "sentence", "utterance", "message", "review", "comment", "document", "query",
     "tweet",
 )  # fmt: skip
+PASSAGE_FIELDS = ("context", "passage", "paragraph", *(name for name in TEXT_FIELDS if name != "query"))
+QUESTION_FIELDS = ("question",)
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -58,6 +60,11 @@ def field_value(fields: Mapping[str, Any], name: str) -> Any:
             if (found := field_value(value, rest)) is not None:
                 return found
     return None
+
+
+def has_field(fields: Mapping[str, Any], name: str) -> bool:
+    """Even if its value is null."""
+    return name in fields or fold(name) in map(fold, _dotted_names(fields))
 
 
 def text_of(fields: Mapping[str, Any], name: str) -> str:

@@ -1,0 +1,77 @@
+"""Checking questions, and reading their answers in the shapes that people have them in."""
+
+import ast
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from amxsmall.errors import DataError
+from amxsmall.tasks.label_cells import unpacked
+from amxsmall.text.rows.fields import SURROGATE
+
+ANSWERING = "answering"  # The task's name.
+QUESTION_CHARACTERS = 1000  # The question is read again with every chunk of its passage.
+
+_PRINTED_ARRAY = re.compile(r"array\((\[.*?\])(?:,\s*dtype=[^)]+)?\)", re.DOTALL)
+
+
+class Answer(NamedTuple):
+    text: str
+    start: int | None = None  # Tells repeats of the text apart.
+
+
+def checked_question(question: str) -> str:
+    """The DataError gives only the reason, since the caller knows the place."""
+    question = question.strip()
+    if not question:
+        raise DataError("the question is empty")
+    if len(question) > QUESTION_CHARACTERS:
+        raise DataError(
+            f"the question has {len(question):,} characters, and the limit is {QUESTION_CHARACTERS:,}. "
+            "Check that it has not changed places with the passage"
+        )
+    return question
+
+
+def checked_answers(value: Any, place: str, start: Any = None) -> list[Answer]:
+    """The alternatives in one answer, a list of them, or Hugging Face's {text: [...], answer_start: [...]}.
+
+    An answer is a string or {text, start}. None, NaN, a blank and an empty list mean that there is none.
+    """
+    if isinstance(value, Answer):
+        return [value]
+    if isinstance(value, Mapping) and "text" in value:
+        return checked_answers(value["text"], place, value.get("start", value.get("answer_start")))
+    if isinstance(value, list | tuple | np.ndarray):
+        matched = isinstance(start, list | tuple | np.ndarray) and len(start) == len(value)
+        pairs = zip(value, start if matched else [None] * len(value), strict=True)
+        return [answer for item, first in pairs for answer in checked_answers(item, place, first)]
+    if isinstance(value, Real) and not isinstance(value, bool):
+        value = str(value).removesuffix(".0") if value == value else None
+    if value is not None and not isinstance(value, str):
+        raise DataError(
+            f'{place}: an answer must be text or {{"text": ..., "start": ...}}, not {value!r:.60}. '
+            "Write [] where there is none."
+        )
+    text = SURROGATE.sub("\ufffd", value or "").strip()
+    return [Answer(text, _offset(start))] if text else []
+
+
+def unpacked_answers(cell: Any) -> Any:
+    """A table's cell holds an object as JSON, or as pandas prints one whose values are arrays."""
+    if isinstance(cell, str) and cell.lstrip().startswith("{"):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(_PRINTED_ARRAY.sub(r"\1", cell.strip()))
+        listed = unpacked(f"[{cell}]")
+        return listed if isinstance(listed, list) else cell
+    return unpacked(cell)
+
+
+def _offset(start: Any) -> int | None:
+    with suppress(TypeError, ValueError, OverflowError):
+        return int(float(start))
+    return None
