@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from amxsmall.cli.demo import SAMPLES
 from amxsmall.model import folder
-from amxsmall.model.config import Config
+from amxsmall.model.config import Config, Experts
 from amxsmall.model.network import Batch
 from amxsmall.model.weights import initial_weights
 from amxsmall.text.bpe_training import train_bpe
@@ -19,7 +19,7 @@ TEXTS, LABELS, SPANS = ([row[key] for row in ROWS] for key in ("text", "label", 
 
 CONFIG = Config(50, 32, ("swa", "lin"), 2, 1, 16, 24, 8, token_features=True, neighbour_mixing=True)
 
-configs = st.builds(
+dense_configs = st.builds(
     replace,
     st.just(CONFIG),
     layers=st.lists(st.sampled_from(["swa", "lin"]), min_size=1, max_size=3),
@@ -29,6 +29,21 @@ configs = st.builds(
     token_features=st.booleans(),
     neighbour_mixing=st.booleans(),
 )
+expert_settings = st.builds(
+    Experts,
+    count=st.sampled_from([4, 6]),
+    chosen=st.sampled_from([1, 2]),
+    shared=st.sampled_from([0, 1]),
+    block=st.sampled_from([1, 3, 16]),
+    routing=st.sampled_from(["window", "prefix"]),
+    family=st.sampled_from([1, 2]),
+)
+expert_configs = st.builds(
+    lambda config, experts: replace(config, layers=(*config.layers[:2], "lin")[::-1], experts=experts),
+    dense_configs,
+    expert_settings,
+)
+configs = dense_configs | expert_configs
 seeds = st.integers(0, 2**32 - 1)
 
 

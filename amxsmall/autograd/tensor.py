@@ -26,7 +26,7 @@ class RowGradient:
     """A gradient that is zero outside a few rows, as an embedding table's is."""
 
     rows_R: np.ndarray  # Sorted, and all different.
-    values_RD: np.ndarray
+    values_RD: np.ndarray  # A row with several axes, such as an expert, is flat here.
     shape: tuple[int, ...]
 
     @classmethod
@@ -38,7 +38,7 @@ class RowGradient:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         dense = np.zeros(self.shape, dtype or self.values_RD.dtype)
-        dense[self.rows_R] = self.values_RD
+        dense[self.rows_R] = self.values_RD.reshape(-1, *self.shape[1:])
         return dense
 
     def __add__(self, other: "Gradient") -> "Gradient":

@@ -1,10 +1,41 @@
 """The shape of a network, and the named shapes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from amxsmall.errors import UsageError
 
 LAYER_KINDS = ("swa", "lin")  # Sliding-window attention, and linear attention with decay.
+
+
+def _check_kinds(shape: Any, may_be_zero: tuple[str, ...] = ()) -> None:
+    for name, kind in type(shape).__annotations__.items():
+        value, least = getattr(shape, name), int(name not in may_be_zero)
+        if kind is int and (type(value) is not int or value < least):
+            raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}")
+        if kind is bool and not isinstance(value, bool):
+            raise UsageError(f"{name} must be true or false, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Experts:
+    """They replace the MLP of each lin layer. Those that a block uses are together as wide as that MLP."""
+
+    count: int  # Those that the router chooses among.
+    chosen: int
+    shared: int = 0  # More, which every block uses.
+    block: int = 256  # The tokens that share one choice.
+    routing: Literal["window", "prefix"] = "window"  # The router reads the block before, or all before.
+    family: int = 1  # So many neighbours have grown from one expert, and a block uses one of them at most.
+
+    def __post_init__(self) -> None:
+        _check_kinds(self, may_be_zero=("shared",))
+        if self.routing not in ("window", "prefix"):
+            raise UsageError(f"routing must be window or prefix, not {self.routing!r}")
+        if self.count % self.family:
+            raise UsageError(f"family must divide the count of {self.count} experts")
+        if self.chosen > self.count // self.family:
+            raise UsageError(f"chosen is {self.chosen}, of only {self.count // self.family} to choose from")
 
 
 @dataclass(frozen=True)
@@ -20,19 +51,25 @@ class Config:
     causal: bool = False
     token_features: bool = False  # Case, digits and leading blanks have an embedding of their own.
     neighbour_mixing: bool = False
+    experts: Experts | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "layers", tuple(self.layers))
-        for name, kind in self.__annotations__.items():
-            value = getattr(self, name)
-            if kind is int and (type(value) is not int or value < 1):
-                raise UsageError(f"{name} must be a whole number from 1 up, not {value!r}")
-            if kind is bool and not isinstance(value, bool):
-                raise UsageError(f"{name} must be true or false, not {value!r}")
+        if isinstance(self.experts, dict):  # As it comes from JSON.
+            object.__setattr__(self, "experts", Experts(**self.experts))
+        _check_kinds(self)
         if not self.layers or not set(self.layers) <= set(LAYER_KINDS):
             raise UsageError(f"layers must be a list of {' and '.join(LAYER_KINDS)}, not {list(self.layers)}")
         if self.heads % self.key_value_heads or self.head_width % 16:
             raise UsageError("key_value_heads must divide heads, and head_width must be a multiple of 16")
+        if self.experts and "lin" not in self.layers:
+            raise UsageError("experts replace the MLP of lin layers, and layers has none")
+        if self.experts and self.mlp_width % (self.experts.chosen + self.experts.shared):
+            raise UsageError("the chosen and shared experts together must divide mlp_width")
+
+    @property
+    def expert_layers(self) -> tuple[str, ...]:
+        return tuple(f"layers.{n}" for n, kind in enumerate(self.layers) if self.experts and kind == "lin")
 
     @property
     def reach(self) -> tuple[int, int]:
@@ -64,6 +101,8 @@ PRESETS = {
         window=256,
     ),
 }
+PRESETS["small-moe"] = replace(PRESETS["small"], experts=Experts(count=16, chosen=4, block=32))
+PRESETS["paper-moe"] = replace(PRESETS["paper"], experts=Experts(count=128, chosen=4))
 
 
 def preset_named(name: str) -> Config:

@@ -9,12 +9,16 @@ import numpy as np
 
 from amxsmall.autograd import Tensor
 from amxsmall.autograd.attention import decay_attention, window_attention
+from amxsmall.autograd.experts import expert_mlp
 from amxsmall.autograd.layers import dropout, embed, gate, mix_neighbours, rms_norm
 from amxsmall.autograd.ops import matmul
 from amxsmall.kernels import backend
+from amxsmall.kernels.backend import PackedMatrix
 from amxsmall.kernels.gemm_int8 import PanelInt8Matrix
 from amxsmall.kernels.memory import keep_freed_memory
-from amxsmall.model.config import Config
+from amxsmall.model.config import Config, Experts
+from amxsmall.model.packed_experts import PackedExperts
+from amxsmall.model.routing import Blocks, Route, choose, summaries
 from amxsmall.model.weights import Arrays
 
 
@@ -53,43 +57,70 @@ class Network:
 
     @classmethod
     def for_inference(cls, config: Config, arrays: Arrays, precision: str) -> "Network":
-        """Pack each matrix once. Heads are small and decide the answer, so they stay in fp32."""
+        """Pack each matrix once. Heads and routers are small and make decisions, so they stay in fp32."""
         weights: dict[str, Any] = {name: Tensor(array) for name, array in arrays.items()}
         for name, array in arrays.items():
-            if name.endswith(("_in", "_out", ".matrix")):
-                weights[name] = backend.current().pack(
-                    array, "fp32" if name.endswith(".matrix") else precision
-                )
+            if name.endswith(("_in", "_out")):
+                weights[name] = backend.current().pack(array, precision)
+            elif name.endswith((".matrix", ".router")):
+                weights[name] = backend.current().pack(array, "fp32")
+            elif name.endswith(".experts"):
+                weights[name] = PackedExperts(array, precision)
         return cls(config, weights)
 
-    def states(self, batch: Batch, noise: Dropout | None = None) -> Tensor:
-        """What the body makes of each token, (T, D)."""
-
-        def noisy(x_TD: Tensor) -> Tensor:
-            return dropout(x_TD, noise.share, noise.rng) if noise else x_TD
-
-        def joined(x_TD: Tensor, branch_TK: Tensor, name: str) -> Tensor:
-            if noise:
-                return x_TD + noisy(self.linear(branch_TK, name))
-            return self.linear(branch_TK, name, onto=x_TD)
-
+    def states(self, batch: Batch, noise: Dropout | None = None, routes: list[Route] | None = None) -> Tensor:
+        """What the body makes of each token, (T, D). Each expert layer appends its choice to `routes`."""
         x_TD = embed(self.weights["embedding"], batch.ids_T)
         if self.config.token_features:
             x_TD = x_TD + embed(self.weights["features"], batch.features_T)
-        x_TD = noisy(x_TD)
+        x_TD = _noisy(x_TD, noise)
         for number, kind in enumerate(self.config.layers):
             layer = f"layers.{number}"
             if self.config.neighbour_mixing:
                 x_TD = self.mix(x_TD, layer, batch)
-            projected_TC = self.linear(x_TD, f"{layer}.attention_in", norm=f"{layer}.attention_norm")
-            attended_TC = self.attend(projected_TC, layer, kind, batch)
-            if kind == "lin":  # Without a softmax, nothing else bounds the size of a head's sum.
-                heads = attended_TC.reshape(-1, self.config.head_width)
-                attended_TC = self._norm(heads, f"{layer}.head_norm").reshape(attended_TC.shape)
-            x_TD = joined(x_TD, attended_TC, f"{layer}.attention_out")
-            hidden_TF = self.linear(x_TD, f"{layer}.mlp_in", norm=f"{layer}.mlp_norm", gated=True)
-            x_TD = joined(x_TD, hidden_TF, f"{layer}.mlp_out")
+            x_TD = self.add_attention(x_TD, layer, kind, batch, noise)
+            if self.config.experts and kind == "lin":
+                x_TD = self.add_experts(x_TD, layer, batch, noise, [] if routes is None else routes)
+            else:
+                x_TD = self.add_mlp(x_TD, layer, noise)
         return self._norm(x_TD, "final_norm")
+
+    # The three branches. Each returns the stream with its own output added.
+
+    def add_attention(
+        self, x_TD: Tensor, layer: str, kind: str, batch: Batch, noise: Dropout | None
+    ) -> Tensor:
+        projected_TC = self.linear(x_TD, f"{layer}.attention_in", norm=f"{layer}.attention_norm")
+        attended_TC = self.attend(projected_TC, layer, kind, batch)
+        if kind == "lin":  # Without a softmax, nothing else bounds the size of a head's sum.
+            heads = attended_TC.reshape(-1, self.config.head_width)
+            attended_TC = self._norm(heads, f"{layer}.head_norm").reshape(attended_TC.shape)
+        return self._joined(x_TD, attended_TC, f"{layer}.attention_out", noise)
+
+    def add_mlp(self, x_TD: Tensor, layer: str, noise: Dropout | None) -> Tensor:
+        hidden_TF = self.linear(x_TD, f"{layer}.mlp_in", norm=f"{layer}.mlp_norm", gated=True)
+        return self._joined(x_TD, hidden_TF, f"{layer}.mlp_out", noise)
+
+    def add_experts(
+        self, x_TD: Tensor, layer: str, batch: Batch, noise: Dropout | None, routes: list[Route]
+    ) -> Tensor:
+        normed_TD, bank = self._norm(x_TD, f"{layer}.mlp_norm"), self.weights[f"{layer}.experts"]
+        routes.append(route := self.route(normed_TD, layer, batch))
+        (chosen_BK, gates_BK), block_T = route.with_shared(self.experts.shared), route.blocks.block_T
+        if isinstance(bank, PackedExperts):
+            y_TD = Tensor(bank.apply(normed_TD.data, gates_BK.data[block_T], chosen_BK[block_T], self.linear))
+        else:
+            y_TD = expert_mlp(normed_TD, bank, gates_BK, chosen_BK, block_T, precision=self.precision)
+        return x_TD + _noisy(y_TD, noise)
+
+    def route(self, normed_TD: Tensor, layer: str, batch: Batch) -> Route:
+        summaries_BD, blocks = self.summarise(normed_TD, layer, batch)
+        return choose(self.linear(summaries_BD, f"{layer}.router"), blocks, self.experts)
+
+    @property
+    def experts(self) -> Experts:
+        assert self.config.experts
+        return self.config.experts
 
     def head(self, x_ND: Tensor, name: str) -> Tensor:
         return self.linear(x_ND, f"{name}.matrix") + self.weights[f"{name}.bias"]
@@ -97,14 +128,14 @@ class Network:
     def linear(
         self,
         x_TK: Tensor,
-        name: str,
+        weight: str | PackedMatrix,
         *,
         norm: str | None = None,
         gated: bool = False,
         onto: Tensor | None = None,
     ) -> Tensor:
         """onto + gate(norm(x) @ matrix), with the steps that are not asked for left out."""
-        matrix = self.weights[name]
+        matrix = self.weights[weight] if isinstance(weight, str) else weight
         if isinstance(matrix, PanelInt8Matrix):  # It does them all in one pass, to the same bits.
             gain_K = self.weights[norm].data if norm else None
             return Tensor(matrix.multiply(x_TK.data, gain_K, gated, None if onto is None else onto.data))
@@ -116,7 +147,7 @@ class Network:
         y_TN = gate(y_TN) if gated else y_TN
         return y_TN if onto is None else onto + y_TN
 
-    # Only these two look at other tokens, so they are all that decoding has to replace.
+    # Only these three look at other tokens, so they are all that decoding has to replace.
 
     def mix(self, x_TD: Tensor, layer: str, batch: Batch) -> Tensor:
         before_D = self.weights[f"{layer}.before"]
@@ -133,5 +164,18 @@ class Network:
             projected_TC, batch.bounds, heads=config.heads, head_width=config.head_width, window=config.reach
         )
 
+    def summarise(self, normed_TD: Tensor, layer: str, batch: Batch) -> tuple[Tensor, Blocks]:
+        blocks = Blocks.cut(batch.position_T, self.experts.block)
+        return summaries(normed_TD, self.weights[f"{layer}.first_block"], blocks, self.experts), blocks
+
+    def _joined(self, x_TD: Tensor, branch_TK: Tensor, name: str, noise: Dropout | None) -> Tensor:
+        if noise:
+            return x_TD + _noisy(self.linear(branch_TK, name), noise)
+        return self.linear(branch_TK, name, onto=x_TD)
+
     def _norm(self, x_TD: Tensor, name: str) -> Tensor:
         return rms_norm(x_TD, self.weights[name])
+
+
+def _noisy(x_TD: Tensor, noise: Dropout | None) -> Tensor:
+    return dropout(x_TD, noise.share, noise.rng) if noise else x_TD

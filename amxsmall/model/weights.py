@@ -27,6 +27,14 @@ def shapes(config: Config) -> dict[str, tuple[int, ...]]:
             "mlp_in": (D, 2 * F),
             "mlp_out": (F, D),
         }
+        if config.experts and kind == "lin":
+            experts = config.experts
+            del layer["mlp_in"], layer["mlp_out"]
+            layer |= {
+                "router": (D, experts.count),
+                "first_block": (D,),
+                "experts": (experts.shared + experts.count, 3, F // (experts.shared + experts.chosen), D),
+            }
         if kind == "lin":
             layer["head_norm"] = (E,)
         if config.neighbour_mixing:
@@ -37,19 +45,24 @@ def shapes(config: Config) -> dict[str, tuple[int, ...]]:
 
 def body_parameters(config: Config) -> int:
     """Those that every token is multiplied by: P in the speed figures."""
-    return sum(math.prod(shape) for name, shape in shapes(config).items() if name not in TABLES)
+    used = {name: math.prod(shape) for name, shape in shapes(config).items() if name not in TABLES}
+    used |= {f"{layer}.experts": 3 * config.mlp_width * config.width for layer in config.expert_layers}
+    return sum(used.values())
 
 
 def initial_weights(config: Config, rng: np.random.Generator) -> Arrays:
-    weights = {}
+    # Each branch starts as a small change to the stream that it joins.
+    weights, quiet = {}, _TABLE_SPREAD / math.sqrt(2 * len(config.layers))
     for name, shape in shapes(config).items():
         if len(shape) == 1:
             weights[name] = np.full(shape, name.endswith("norm"), np.float32)
-            continue
-        spread = _TABLE_SPREAD if name in TABLES else shape[0] ** -0.5
-        if name.endswith("_out"):  # Each branch starts as a small change to the stream that it joins.
-            spread *= _TABLE_SPREAD / math.sqrt(2 * len(config.layers))
-        weights[name] = rng.standard_normal(shape, np.float32) * spread
+        elif name.endswith(".experts"):
+            spreads_3 = np.array([config.width**-0.5] * 2 + [config.mlp_width**-0.5 * quiet], np.float32)
+            weights[name] = rng.standard_normal(shape, np.float32) * spreads_3[:, None, None]
+        else:
+            spread = _TABLE_SPREAD if name in TABLES else shape[0] ** -0.5
+            spread *= quiet if name.endswith("_out") else 1
+            weights[name] = rng.standard_normal(shape, np.float32) * spread
     return weights
 
 

@@ -14,7 +14,7 @@ from amxsmall.model.config import PRESETS
 from amxsmall.model.decoding import Decoder, readout
 from amxsmall.model.network import Batch, Network
 from amxsmall.model.weights import body_parameters
-from tests.tiny import CONFIG, configs, lively_weights, random_batch, seeds
+from tests.tiny import CONFIG, configs, dense_configs, lively_weights, random_batch, seeds
 
 lengths = st.lists(st.integers(0, 70), min_size=1, max_size=5)
 precisions = st.sampled_from(["fp32", "bf16", "int8"])
@@ -60,7 +60,7 @@ def test_a_task_model_looks_both_ways(kind):
     assert (np.abs(states(network, batch) - before).max(axis=1) > 1e-4).all()
 
 
-@given(configs, st.integers(1, 3), st.integers(1, 20), seeds)
+@given(dense_configs, st.integers(1, 3), st.integers(1, 20), seeds)
 def test_decoding_gives_the_logits_of_the_full_pass(config, texts, length, seed):
     config, rng = replace(config, causal=True), np.random.default_rng(seed)
     network = Network.for_inference(config, lively_weights(config, rng), "fp32")
