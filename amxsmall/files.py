@@ -1,5 +1,6 @@
 """Writing so that a final name never holds half of anything."""
 
+import hashlib
 import os
 import shutil
 import uuid
@@ -40,3 +41,8 @@ def replacing(path: Path) -> Iterator[Path]:
         if draft.is_dir():
             shutil.rmtree(draft)
         draft.unlink(missing_ok=True)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

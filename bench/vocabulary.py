@@ -7,14 +7,13 @@ from pathlib import Path
 from sets import few_per_label, read_split
 
 import amxsmall
-from amxsmall.recipes.distil import Recipe, Student, Teacher, Training, distil
-from amxsmall.recipes.sources import Source
+from amxsmall.recipes.distil import PassageSource, Recipe, Student, Teacher, Training, distil
 
 TEACHER = Teacher("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
 SOURCES = (
-    Source("pretrain/dialogue", 4000, strip="^(User|Agent): "),
-    Source("pretrain/stackexchange", 4000),
-    Source("pretrain/wikipedia_recent", 8000),
+    PassageSource(path="pretrain/dialogue", passages=4000, strip="^(User|Agent): "),
+    PassageSource(path="pretrain/stackexchange", passages=4000),
+    PassageSource(path="pretrain/wikipedia_recent", passages=8000),
 )
 
 

@@ -22,6 +22,7 @@ COMMANDS: tuple[str, ...] = (
     "info",
     "roofline",
     "distil",
+    "pretrain",
     "label",
     "synthesize",
 )

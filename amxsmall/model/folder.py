@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from amxsmall.errors import AmxsmallError, ModelError, TrainingError, UsageError
-from amxsmall.files import replacing
+from amxsmall.files import file_digest, replacing
 from amxsmall.model.config import Config
 from amxsmall.model.tensor_file import read_tensors, write_tensors
 from amxsmall.model.weights import Arrays, shapes
@@ -83,7 +83,7 @@ def save(model: Stored, folder: Location) -> None:
             draft / TENSORS, arrays | {_EXTRA + name: array for name, array in model.extras.items()}
         )
         (draft / TOKENIZER).write_text(model.tokenizer.to_json(), encoding="utf-8")
-        description["weights_sha256"] = _digest(draft / TENSORS)
+        description["weights_sha256"] = file_digest(draft / TENSORS)
         text = json.dumps(description, indent=2, ensure_ascii=False)
         (draft / CONFIG).write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
@@ -100,7 +100,7 @@ def load(name_or_folder: Location) -> Stored:
         digest = details.pop("weights_sha256")
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise damaged(folder / CONFIG, error) from error
-    if digest != _digest(folder / TENSORS):
+    if digest != file_digest(folder / TENSORS):
         raise damaged(folder / TENSORS, f"its SHA-256 is not the one in {CONFIG}")
     arrays = read_tensors(folder / TENSORS)
     extras = {name.removeprefix(_EXTRA): arrays.pop(name) for name in list(arrays) if name.startswith(_EXTRA)}
@@ -137,7 +137,7 @@ def locate(name_or_folder: Location) -> Path:
 
 def fingerprint(name_or_folder: Location) -> str:
     folder = locate(name_or_folder)
-    return hashlib.sha256("".join(_digest(folder / name) for name in FILES).encode()).hexdigest()
+    return hashlib.sha256("".join(file_digest(folder / name) for name in FILES).encode()).hexdigest()
 
 
 def damaged(place: Location, cause: Exception | str) -> ModelError:
@@ -163,8 +163,3 @@ def _description(folder: Path) -> dict[str, Any]:
 def _is_ours(folder: Path) -> bool:
     """Hugging Face's models have the same three files."""
     return (folder / CONFIG).is_file() and b'"amxsmall_format"' in (folder / CONFIG).read_bytes()
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

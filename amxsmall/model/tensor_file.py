@@ -10,7 +10,7 @@ import numpy as np
 from amxsmall.errors import ModelError
 from amxsmall.model.weights import Arrays
 
-_DTYPES = {"I64": "<i8", "F32": "<f4", "I32": "<i4", "F16": "<f2", "I8": "|i1"}
+_DTYPES = {"F64": "<f8", "I64": "<i8", "F32": "<f4", "I32": "<i4", "F16": "<f2", "I8": "|i1"}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 

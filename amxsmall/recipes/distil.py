@@ -1,6 +1,7 @@
 """Distillation: a body learns to give the token states that a larger sentence encoder gives."""
 
 import logging
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -9,10 +10,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from tqdm import tqdm
 
 from amxsmall.autograd import no_grad
-from amxsmall.errors import DataError, UsageError
+from amxsmall.errors import DataError
 from amxsmall.model import folder
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.config import preset_named
@@ -23,16 +23,29 @@ from amxsmall.recipes.readings import read_once
 from amxsmall.recipes.recipe import zero_or_more
 from amxsmall.recipes.sources import Source
 from amxsmall.recipes.student import HEAD, Imitation, inherited_embeddings
+from amxsmall.recipes.work import CHECKPOINT, check_places
 from amxsmall.teacher.encoder import MAX_TOKENS, Encoder
 from amxsmall.text.bpe_training import train_bpe
 from amxsmall.training.checkpoint import Checkpoint, digest
-from amxsmall.training.loop import train
 from amxsmall.training.optimiser import AdamW, Schedule
+from amxsmall.training.resumable import laps
 
 log = logging.getLogger(__name__)
 
 LEAST_PASSAGES = 20
 MOST_HELD_OUT = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class PassageSource(Source):
+    passages: int  # The most to draw from it.
+    strip: str = ""  # A regular expression to delete from each line.
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.strip)
+        except re.error as error:
+            raise ValueError(f"strip = {self.strip!r} is not a regular expression: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -62,20 +75,18 @@ class Training:
 @dataclass(frozen=True)
 class Recipe:
     teacher: Teacher
-    source: tuple[Source, ...]
+    source: tuple[PassageSource, ...]
     student: Student = Student()
     training: Training = Training()
-    seed: int = zero_or_more(0)
+    seed: int = 0
 
 
 def distil(recipe: Recipe, data: Path, output: Path, work: Path, threads: int = 1) -> dict[str, Any]:
     """Write the student to `output`. A second call with the same `work` goes on from the last checkpoint."""
-    folder.check_destination(output)
-    if work.resolve().is_relative_to(output.resolve()) or output.resolve().is_relative_to(work.resolve()):
-        raise UsageError(f"--work {work} and the model {output} must lie apart, neither inside the other.")
+    check_places(output, work)
     config, settings = preset_named(recipe.student.preset), recipe.training
     for source in recipe.source:
-        source.files(data)  # A missing one should not wait for the others to be read.
+        source.check(data)
     local = data / recipe.teacher.model
     teacher = Encoder(str(local) if local.is_dir() else recipe.teacher.model, recipe.teacher.file, threads)
     passages = gather_passages(recipe, data, teacher)
@@ -113,7 +124,7 @@ def distil(recipe: Recipe, data: Path, output: Path, work: Path, threads: int = 
     optimiser = AdamW(network.weights, schedule)
     identity = taught | {"student": asdict(recipe.student), "seed": recipe.seed}
     identity |= {"training": asdict(replace(settings, checkpoint_steps=1))}
-    checkpoint = Checkpoint(work / "checkpoint.safetensors", identity)
+    checkpoint = Checkpoint(work / CHECKPOINT, identity)
     checkpoint.restore(optimiser)
 
     def similarities() -> dict[str, float]:
@@ -124,24 +135,14 @@ def distil(recipe: Recipe, data: Path, output: Path, work: Path, threads: int = 
     batches = list(islice(_batches(learnt, settings.batch_passages, rng), schedule.steps))
     sizes = [int((chunks.end - chunks.first)[batch].sum()) for batch in batches]
     began, done = time.perf_counter(), optimiser.steps_done
-    steps = train(optimiser, loss, batches[done:], seed=recipe.seed, threads=threads)
-    with tqdm(steps, desc="student", total=schedule.steps, initial=done, unit="step", disable=None) as bar:
-        for _ in bar:
-            if optimiser.steps_done % settings.checkpoint_steps == 0:
-                checkpoint.save(optimiser)
-                cosines = "tokens {token_cosine:.4f}, sentences {sentence_cosine:.4f}".format_map(
-                    similarities()
-                )
-                bar.set_postfix_str(cosines)
-                if bar.disable:
-                    log.info(
-                        "step %d of %d: held-out cosine of %s", optimiser.steps_done, len(batches), cosines
-                    )
-    checkpoint.save(optimiser)
+    every = settings.checkpoint_steps
+    for _ in laps(optimiser, loss, batches, checkpoint, every=every, seed=recipe.seed, threads=threads):
+        cosines = "tokens {token_cosine:.4f}, sentences {sentence_cosine:.4f}".format_map(similarities())
+        log.info("step %d of %d: held-out cosine of %s", optimiser.steps_done, len(batches), cosines)
     seconds = time.perf_counter() - began
 
     figures = {"passages": len(passages), "tokens": sum(sizes), **similarities()}
-    body = {name: weights[name] for name in shapes(config)}
+    body = {name: array for name, array in optimiser.settled().items() if name in shapes(config)}
     details = {"recipe": asdict(recipe), "distillation": figures}
     folder.save(folder.Stored(folder.ENCODER, config, tokenizer, body, details=details), output)
     return figures | {"seconds": seconds, "tokens_per_second": sum(sizes[done:]) / seconds}

@@ -34,12 +34,12 @@ def _passages(documents: Iterable[str], strip: re.Pattern[str]) -> Iterator[str]
         for line in document.splitlines():
             line = strip.sub("", line).strip()
             whole = len(line) <= MAX_CHARACTERS and _digest(line)[0] % 8 == 0
-            for passage in [line] if whole else _sentences(line):
+            for passage in [line] if whole else sentences(line):
                 if MIN_CHARACTERS <= len(passage) <= MAX_CHARACTERS:
                     yield passage
 
 
-def _sentences(line: str) -> list[str]:
+def sentences(line: str) -> list[str]:
     is_long_and_not_latin = len(line) > max(MAX_CHARACTERS, 2 * len(line.encode("ascii", "ignore")))
     return (_ANY_STOP if is_long_and_not_latin else _SENTENCE_END).split(line)
 

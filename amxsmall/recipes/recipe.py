@@ -1,19 +1,21 @@
 """Reading a TOML recipe into dataclasses, so that a slip is refused by name before any work starts."""
 
 import math
+import re
 import tomllib
 from dataclasses import MISSING, field, fields, is_dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from types import UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 from amxsmall.errors import DataError
 
 Table = TypeVar("Table")
-_KIND_NAMES = {int: "a whole number", float: "a number", str: "text in quotes"}
+_KIND_NAMES = {int: "a whole number", float: "a number", str: "text in quotes", bool: "true or false"}
 
 
 def zero_or_more(default: float) -> Any:
-    """Any other number in a recipe must be above zero."""
+    """Any other number in a recipe must be above zero, unless its default is zero."""
     return field(default=default, metadata={"may_be_zero": True})
 
 
@@ -35,25 +37,36 @@ def _table(found: Any, kind: Any, prefix: str) -> Any:
     values = {}
     for name, entry in known.items():
         if name in found:
-            values[name] = _value(found[name], entry.type, prefix + name, "may_be_zero" in entry.metadata)
+            may_be_zero = "may_be_zero" in entry.metadata or entry.default == 0
+            values[name] = _value(found[name], entry.type, prefix + name, may_be_zero)
         elif entry.default is MISSING:
             raise ValueError(f"{prefix}{name} is missing")
-    return kind(**values)
+    try:
+        return kind(**values)
+    except ValueError as error:
+        raise ValueError(f"{prefix[:-1]}: {error}" if prefix else str(error)) from None
 
 
 def _value(found: Any, kind: Any, name: str, may_be_zero: bool) -> Any:
+    if get_origin(kind) in (Union, UnionType):  # With None, which TOML spells by leaving the key out.
+        kind = get_args(kind)[0]
     if is_dataclass(kind):
         return _table(found, kind, f"{name}.")
     if get_origin(kind) is tuple:
+        inner = get_args(kind)[0]
         if not isinstance(found, list) or not found:
-            raise ValueError(f"{name} must be one or more [[{name}]] tables")
-        return tuple(_table(item, get_args(kind)[0], f"{name}[{n}].") for n, item in enumerate(found, 1))
+            header = re.sub(r"\[\d+\]", "", name)
+            wanted = (
+                f"one or more [[{header}]] tables" if is_dataclass(inner) else "a list in square brackets"
+            )
+            raise ValueError(f"{name} must be {wanted}")
+        return tuple(_value(item, inner, f"{name}[{n}]", False) for n, item in enumerate(found, 1))
     if get_origin(kind) is Literal:
         if found not in get_args(kind):
             raise ValueError(f"{name} must be one of {', '.join(get_args(kind))}, not {found!r}")
         return found
     if type(found) is not kind and (type(found), kind) != (int, float):
         raise ValueError(f"{name} must be {_KIND_NAMES[kind]}, not {found!r}")
-    if kind is not str and not (0 < found < math.inf or (found == 0 and may_be_zero)):
+    if kind in (int, float) and not (0 < found < math.inf or (found == 0 and may_be_zero)):
         raise ValueError(f"{name} must be {'zero or more' if may_be_zero else 'above zero'}, not {found}")
     return kind(found)

@@ -1,30 +1,30 @@
 """The text that a recipe draws on."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
 from amxsmall.errors import DataError
+from amxsmall.files import file_digest
 from amxsmall.text.rows.fields import TEXT_FIELDS, choose_field, text_of
 from amxsmall.text.rows.options import ReadOptions
 from amxsmall.text.rows.paths import find_files
 from amxsmall.text.rows.reader import Reject, Row, read_rows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Source:
     path: str  # A file, a folder or a glob.
-    passages: int  # The most to draw from it.
     text: str = ""  # The field to read, if it is not obvious.
-    strip: str = ""  # A regular expression to delete from each line.
 
-    def __post_init__(self) -> None:
-        try:
-            re.compile(self.strip)
-        except re.error as error:
-            raise ValueError(f"strip = {self.strip!r} is not a regular expression: {error}") from None
+    def check(self, root: Path) -> None:
+        """A missing source should not wait for the others to be read."""
+        if self.path:
+            self.files(root)
+
+    def fingerprint(self, root: Path) -> list[str]:
+        return [file_digest(Path(file)) for file in self.files(root)]
 
     def files(self, root: Path) -> list[str]:
         return [str(path) for path in find_files([str(root / self.path)], any_extension=False)]

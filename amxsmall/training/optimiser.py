@@ -1,4 +1,8 @@
-"""AdamW with clipping, a warm-up and a decay. Rows that a step did not touch are left alone."""
+"""AdamW with clipping, a warm-up and a decay. A step costs what it touches: other rows are left alone.
+
+Weight decay would touch every row, so it is lazy. Each weight has a clock, the logarithm of all that decay
+has left of it so far, and each row remembers the clock at its last update. It pays the difference at its next.
+"""
 
 import math
 from collections.abc import Mapping
@@ -10,8 +14,10 @@ from amxsmall.autograd.tensor import Gradient, RowGradient, Tensor
 from amxsmall.errors import TrainingError
 from amxsmall.kernels import backend
 from amxsmall.kernels.adamw import AdamStep
-from amxsmall.model.weights import Arrays
+from amxsmall.model.weights import TABLES, Arrays
 from amxsmall.training.muon import muon_update
+
+_LEAST_KEPT = 1e-6  # An absurd rate must end in the error about divergence, not in the logarithm's.
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,8 @@ class Schedule:
     rates: Mapping[str, float] = field(default_factory=dict)  # For the weights that have their own, by name.
     warm_up: float = 0.05
     decay: float = 0.95
-    weight_decay: float = 0.01  # On the matrices that are multiplied: not on tables, gains or biases.
+    weight_decay: float = 0.01  # On the matrices that are multiplied: not on gains or biases.
+    table_decay: float = 0.0  # On the tables that are looked up.
     betas: tuple[float, float] = (0.9, 0.98)
     clip: float = 1.0
     muon: bool = False  # The layers' matrices take Muon's update in the place of Adam's.
@@ -37,8 +44,11 @@ class AdamW:
     def __init__(self, weights: Mapping[str, Tensor], schedule: Schedule) -> None:
         self.weights, self.schedule = weights, schedule
         self.steps_done = 0
+        self._age = np.zeros(1, np.int64)  # The steps behind the moments: more, if they were inherited.
         self._means = {name: np.zeros(weight.shape, np.float32) for name, weight in weights.items()}
         self._squares = {name: np.zeros(weight.shape, np.float32) for name, weight in weights.items()}
+        self._clocks = {name: np.zeros(1) for name in weights}
+        self._paid = {name: np.zeros(len(_rows(weight.data))) for name, weight in weights.items()}
 
     def step(self, gradients: Mapping[Tensor, Gradient]) -> None:
         schedule = self.schedule
@@ -49,33 +59,57 @@ class AdamW:
             raise diverged("the gradient", self.steps_done)
         factor, scale = schedule.factor(self.steps_done), schedule.clip / max(norm, schedule.clip)
         self.steps_done += 1
-        for name, (rows_R, dw_RD) in touched.items():
-            weight = self.weights[name]
-            decays = weight.data.ndim > 1 and not isinstance(gradients[weight], RowGradient)
+        self._age += 1
+        for name, weight in self.weights.items():
             rate = float(factor * schedule.rates.get(name, schedule.rate))
-            if schedule.muon and name.endswith(("_in", "_out")):
-                weight.data *= 1 - rate * schedule.weight_decay
-                weight.data -= rate * muon_update(self._means[name], scale * dw_RD.reshape(weight.shape))
+            self._clocks[name] += math.log(max(1 - rate * self._decay(name), _LEAST_KEPT))
+            if name not in touched:
                 continue
-            step = AdamStep(
-                rate, *schedule.betas, float(schedule.weight_decay * decays), scale, self.steps_done
-            )
-            arrays = (
-                x.reshape(-1, dw_RD.shape[1]) for x in (weight.data, self._means[name], self._squares[name])
-            )
-            backend.current().adamw(*arrays, rows_R, dw_RD, step)
+            rows_R, dw_RD = touched[name]
+            kept_R = np.exp(self._clocks[name] - self._paid[name][rows_R])
+            self._paid[name][rows_R] = self._clocks[name]
+            if schedule.muon and name.endswith(("_in", "_out")):
+                weight.data *= float(kept_R[0])
+                weight.data -= rate * muon_update(self._means[name], scale * dw_RD)
+            else:
+                arrays = map(_rows, (weight.data, self._means[name], self._squares[name]))
+                step = AdamStep(rate, *schedule.betas, scale, int(self._age[0]))
+                backend.current().adamw(*arrays, rows_R, dw_RD, kept_R, step)
+
+    def settled(self) -> Arrays:
+        """Copies of the weights with all their decay paid. Looking at them does not change the run."""
+        return settled_weights(self.state())
 
     def state(self) -> Arrays:
         """All that the next step depends on: the arrays themselves, not copies."""
-        arrays = {f"weight.{name}": weight.data for name, weight in self.weights.items()}
-        arrays |= {f"mean.{name}": mean for name, mean in self._means.items()}
-        arrays |= {f"square.{name}": square for name, square in self._squares.items()}
-        return arrays | {"steps_done": np.array([self.steps_done], np.int64)}
+        parts = {"weight": {name: weight.data for name, weight in self.weights.items()}}
+        parts |= {"mean": self._means, "square": self._squares, "clock": self._clocks, "paid": self._paid}
+        arrays = {f"{part}.{name}": array for part, named in parts.items() for name, array in named.items()}
+        return arrays | {"age": self._age, "steps_done": np.array([self.steps_done], np.int64)}
 
     def restore(self, saved: Arrays) -> None:
         for name, array in self.state().items():
             array[...] = saved[name]
         self.steps_done = int(saved["steps_done"][0])
+
+    def inherit(self, saved: Arrays) -> None:
+        """Take over another run's weights, moments and clocks, at the start of this run's schedule."""
+        self.restore(saved)
+        self.steps_done = 0
+
+    def _decay(self, name: str) -> float:
+        if name in TABLES:
+            return self.schedule.table_decay
+        return self.schedule.weight_decay if self.weights[name].data.ndim > 1 else 0.0
+
+
+def settled_weights(state: Arrays) -> Arrays:
+    """From an optimiser's state."""
+    settled = {}
+    for name in (key.removeprefix("weight.") for key in state if key.startswith("weight.")):
+        weight, kept_R = state[f"weight.{name}"], np.exp(state[f"clock.{name}"] - state[f"paid.{name}"])
+        settled[name] = (_rows(weight) * kept_R[:, None].astype(np.float32)).reshape(weight.shape)
+    return settled
 
 
 def diverged(what: str, steps_done: int) -> TrainingError:
@@ -88,4 +122,10 @@ def diverged(what: str, steps_done: int) -> TrainingError:
 def _by_row(gradient: Gradient) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(gradient, RowGradient):
         return gradient.rows_R, gradient.values_RD
-    return np.zeros(1, np.int64), np.ascontiguousarray(gradient).reshape(1, -1)
+    dw_RD = _rows(np.ascontiguousarray(gradient))
+    return np.arange(len(dw_RD)), dw_RD
+
+
+def _rows(array: np.ndarray) -> np.ndarray:
+    """A view with one row for each of a table's rows or a bank's experts. A vector is a single row."""
+    return array.reshape(len(array) if array.ndim > 1 else 1, -1)

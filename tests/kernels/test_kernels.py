@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from amxsmall.errors import UsageError
 from amxsmall.kernels import backend
 from amxsmall.kernels.adamw import AdamStep
+from amxsmall.kernels.drawing import Filters
 from amxsmall.kernels.rotary import turn_table, turns
 from amxsmall.kernels.scan import LONGEST_CHUNK
 from amxsmall.kernels.tile import BLOCK
@@ -26,7 +27,10 @@ def arguments_by_kernel(rng, lengths, D, E, G, H, window):
     attention = (normal(T, (H + 2 * G) * E), table, bounds, H, window)
     scan = (normal(T, 3 * H * E + H) / 4, -np.exp(2 * normal(T, H) - 2), bounds, flag)
     rows = rng.permutation(T + 2)[:T]
-    step = AdamStep(0.1, 0.9, 0.95, 0.3, 0.5, int(rng.integers(1, 9)))
+    step = AdamStep(0.1, 0.9, 0.95, 0.5, int(rng.integers(1, 9)))
+    W, slot_T = window[0] + 1, rng.integers(0, 3, T)
+    ring = (normal(3, G, 2, W, E), attention[0], turn_table(2 * W, E, table.dtype), slot_T, rows)
+    filters = Filters(rng.choice([0.3, 2]), rng.choice([1, 9, 999]), rng.choice([0.7, 1]), 0.05 * flag)
     return {
         "rms_norm": (normal(T, D), normal(D)),
         "rms_norm_backward": (normal(T, D), normal(T, D), normal(D), rng.random(T, np.float32)),
@@ -38,6 +42,10 @@ def arguments_by_kernel(rng, lengths, D, E, G, H, window):
         "attend_backward": (normal(T, H * E), *attention),
         "scan": scan,
         "scan_backward": (normal(T, H * E), *scan),
+        "fill_ring": ring,
+        "attend_ring": ring,
+        "advance_state": (normal(3, H, E, E), *scan[:2], slot_T),
+        "draw": (normal(T, D).round(1), rng.random(T), filters),
         "multiply_transposed": (normal(2 * T, 4 * D - 3), normal(2 * T, window[0])),
         "keep_drawn": (normal(T), rng.integers(0, 256, T, np.uint8), 3 * D),
         "cosines": (normal(T, D), normal(T, D)),
@@ -45,7 +53,15 @@ def arguments_by_kernel(rng, lengths, D, E, G, H, window):
         "sum_by_slot": (normal(T, D), rng.integers(0, 5, T), 5),
         "mix_neighbours": (normal(T, D), normal(D), normal(D), bounds),
         "lagged_products": (normal(T, D), normal(T, D), bounds),
-        "adamw": (normal(T + 2, D), normal(T + 2, D), normal(T + 2, D) ** 2, rows, normal(T, D), step),
+        "adamw": (
+            normal(T + 2, D),
+            normal(T + 2, D),
+            normal(T + 2, D) ** 2,
+            rows,
+            normal(T, D),
+            rng.random(T),
+            step,
+        ),
     }
 
 

@@ -1,0 +1,28 @@
+"""Train a language model on plain text, by a recipe. The same command resumes a broken run."""
+
+import argparse
+
+from amxsmall.cli.job import add_job_arguments, places
+from amxsmall.cli.report import Report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_job_arguments(parser, "minute.toml")
+    parser.add_argument("--from", dest="start", metavar="MODEL", help="go on from this language model")
+
+
+def execute(args: argparse.Namespace) -> Report:
+    from amxsmall.recipes.pretrain import pretrain
+    from amxsmall.recipes.pretrain_recipe import Recipe
+    from amxsmall.recipes.recipe import read_recipe
+
+    figures = pretrain(read_recipe(args.recipe, Recipe), *places(args), args.threads, args.start)
+    lines = [
+        "Trained on {tokens:,} tokens in {seconds:,.0f} s ({tokens_per_second:,.0f} tokens/s).".format_map(
+            figures
+        ),
+        "Held-out loss, in nats a token:",
+        *(f"{loss:8.3f}  {name}" for name, loss in figures["validation"].items()),
+        f"Saved in {args.output}.",
+    ]
+    return Report(figures, "\n".join(lines))

@@ -1,0 +1,141 @@
+"""The sources of a language model's recipe, and the training documents that each kind becomes."""
+
+import logging
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count, pairwise
+from pathlib import Path
+from random import Random
+from typing import Any, Literal
+
+import numpy as np
+
+from amxsmall.errors import DataError
+from amxsmall.lab.probe_tasks import Probe, ProbeTasks
+from amxsmall.recipes.cloze import clozes
+from amxsmall.recipes.sources import Source
+from amxsmall.recipes.token_files import ANSWER, GIVEN, TEXT, Document, TokenFile, write_token_file
+from amxsmall.text.bpe import BytePairTokenizer
+from amxsmall.text.chat import Exchange, conversation_ids, with_passage
+from amxsmall.training.checkpoint import digest
+
+log = logging.getLogger(__name__)
+
+HELD_OUT_ONE_IN = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ingredient(Source):
+    """Either files or a probe task."""
+
+    path: str = ""
+    probe: Probe | None = None
+    use: Literal["text", "cloze"] = "text"
+    weight: float = 1.0  # Its share of the tokens, against the weights of the others.
+    answer_weight: float = 1.0  # In the loss, an answer's token counts as so many tokens of text.
+
+    def __post_init__(self) -> None:
+        if bool(self.path) == bool(self.probe):
+            raise ValueError("a source needs either path or probe")
+
+    @property
+    def name(self) -> str:
+        return self.probe or (self.path if self.use == "text" else f"{self.path} ({self.use})")
+
+
+def is_held_out(text: str) -> bool:
+    """By its content, so that a text which occurs twice, or in two sources, is on one side."""
+    return zlib.crc32(text.encode()) % HELD_OUT_ONE_IN == 0
+
+
+class Tokenised:
+    """A source's files as two token files, one to train on and one held out."""
+
+    def __init__(
+        self, source: Ingredient, data: Path, tokenizer: BytePairTokenizer, length: int, cache: Path
+    ) -> None:
+        made_from: list[Any] = [source.fingerprint(data), source.text, source.use, tokenizer.merges, length]
+        self.fingerprint = digest(made_from)
+        folder, V = cache / self.fingerprint, tokenizer.vocabulary_size
+        if not (folder / "training").exists():
+            log.info("Tokenising %s", source.name)
+            held_out: list[Document] = []
+
+            def training() -> Iterator[Document]:
+                for is_kept_back, document in _documents(source, data, tokenizer, length):
+                    if is_kept_back:
+                        held_out.append(document)
+                    else:
+                        yield document
+                # Before the other is finished, since that one marks the work as done.
+                write_token_file(folder / "held_out", held_out, V)
+
+            write_token_file(folder / "training", training(), V)
+        self.training, self.held_out = TokenFile(folder / "training", V), TokenFile(folder / "held_out", V)
+        if not len(self.training):
+            raise DataError(
+                f"{source.name}: nothing is left to train on. A source needs a document to hold out, "
+                "and at least one more."
+            )
+
+    def __getitem__(self, number: int) -> Document:
+        return self.training[number]
+
+    def order(self, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
+        while True:
+            for number in rng.permutation(len(self.training)):
+                yield int(number), int(self.training.lengths[number])
+
+    def validation(self, tokens: int) -> list[Document]:
+        """About so many tokens, spread evenly over what was held out."""
+        stride = max(1, -(-len(self.held_out.ids_T) // tokens))
+        return [self.held_out[number] for number in range(0, len(self.held_out), stride)]
+
+
+class Lessons:
+    """A probe task as a source. Each document is made from its number, so none is stored or repeated."""
+
+    def __init__(self, tasks: ProbeTasks, probe: Probe, seed: int) -> None:
+        self._tasks, self._probe, self._seed, self.fingerprint = tasks, probe, seed, probe
+
+    def __getitem__(self, number: int) -> Document:
+        ids_T, is_answer_T = self._tasks.lesson(self._probe, np.random.default_rng([self._seed, number]))
+        return Document(ids_T, np.where(is_answer_T, ANSWER, GIVEN))
+
+    def order(self, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
+        for number in count(int(rng.integers(1, 2**40)) << 20):
+            yield number, len(self[number].ids_T)
+
+    def validation(self, tokens: int) -> list[Document]:
+        return [self[number] for number in range(max(1, tokens // len(self[0].ids_T)))]
+
+
+def _documents(
+    source: Ingredient, data: Path, tokenizer: BytePairTokenizer, length: int
+) -> Iterator[tuple[bool, Document]]:
+    """Each with whether it is held out. The first text always is, so that a small source has one."""
+    for number, text in enumerate(filter(str.strip, source.documents(data))):
+        made = _clozes(text, tokenizer) if source.use == "cloze" else _pieces(text, tokenizer, length)
+        held_out = number == 0 or is_held_out(text)
+        yield from ((held_out, document) for document in made)
+
+
+def _pieces(text: str, tokenizer: BytePairTokenizer, length: int) -> Iterator[Document]:
+    """A long text is cut into pieces, each read as a document of its own. Only the last has an end."""
+    ids_T = np.append(tokenizer.encode([text]).ids, tokenizer.end_id)
+    for first, end in pairwise([*range(0, len(ids_T), length - 1), len(ids_T)]):
+        yield Document(
+            np.append(tokenizer.start_id, ids_T[first:end]), np.repeat([GIVEN, TEXT], [1, end - first])
+        )
+
+
+def _clozes(text: str, tokenizer: BytePairTokenizer) -> Iterator[Document]:
+    """The passage is learnt as any text is. The question is not, since its grammar is broken."""
+    for cloze in clozes(text, Random(text)):
+        exchange = Exchange(with_passage(cloze.question, cloze.passage), cloze.answer)
+        ids_T, is_answer_T = conversation_ids(tokenizer, [exchange])
+        breaks = np.flatnonzero(ids_T == ord("\n"))
+        role_T = np.where(is_answer_T, ANSWER, GIVEN)
+        role_T[breaks[0] : breaks[-1]] = TEXT
+        yield Document(ids_T, role_T)

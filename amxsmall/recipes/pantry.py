@@ -1,0 +1,108 @@
+"""A recipe's sources, ready to be read, and the count of what a run will take from them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from amxsmall.errors import DataError
+from amxsmall.lab.probe_tasks import ProbeTasks, sums_in
+from amxsmall.model.config import Config
+from amxsmall.recipes.ingredients import Ingredient, Lessons, Tokenised
+from amxsmall.recipes.mixture import Stretch
+from amxsmall.recipes.token_files import GIVEN, Document
+from amxsmall.text.bpe import BytePairTokenizer
+
+_SAMPLE_TOKENS = 4_000_000  # Of each source, for the frequencies that the probe tasks draw by.
+
+
+@dataclass(frozen=True)
+class Census:
+    """Taken before training starts, from the very documents that it will read."""
+
+    token_counts: np.ndarray  # Of the tokens that the loss asks for.
+    source_tokens: dict[str, int]
+    first_block_tokens: int
+    sums_seen: list[str]
+
+    @property
+    def tokens(self) -> int:
+        return sum(self.source_tokens.values())
+
+    def added_to(self, history: dict[str, Any], stage: dict[str, Any]) -> dict[str, Any]:
+        """A model's history, after one more stage of training."""
+        return history | {
+            "tokens": history.get("tokens", 0) + self.tokens,
+            "source_tokens": dict(Counter(history.get("source_tokens", {})) + Counter(self.source_tokens)),
+            "sums_seen": sorted({*history.get("sums_seen", ()), *self.sums_seen}),
+            "stages": [*history.get("stages", ()), stage],
+        }
+
+
+class Pantry:
+    """Sources that differ only in weight are one source, whose reading goes on from phase to phase."""
+
+    def __init__(
+        self,
+        ingredients: Iterable[Ingredient],
+        data: Path,
+        tokenizer: BytePairTokenizer,
+        length: int,
+        cache: Path,
+        *,
+        seed: int,
+        known_counts_V: np.ndarray | None = None,
+    ) -> None:
+        self.ingredients = list(dict.fromkeys(replace(one, weight=1.0) for one in ingredients))
+        self._tokenizer, self._known_counts_V = tokenizer, known_counts_V
+        self._files = {
+            one: Tokenised(one, data, tokenizer, length, cache) for one in self.ingredients if one.path
+        }
+        self.sources = [
+            Lessons(self._tasks, one.probe, seed) if one.probe else self._files[one]
+            for one in self.ingredients
+        ]
+
+    def stretch(self, steps: int, ingredients: Sequence[Ingredient]) -> Stretch:
+        weights: dict[int, float] = {}
+        for one in ingredients:
+            number = self.ingredients.index(replace(one, weight=1.0))
+            weights[number] = weights.get(number, 0) + one.weight
+        return Stretch(steps, weights)
+
+    def read(self, rows_N2: np.ndarray) -> list[Document]:
+        return [self.sources[source][document] for source, document in rows_N2.tolist()]
+
+    def census(self, batches: Iterable[np.ndarray], config: Config) -> Census:
+        counts_V, first_blocks = np.zeros(config.vocabulary_size, np.int64), 0
+        tokens, sums = dict.fromkeys((one.name for one in self.ingredients), 0), set()
+        for rows_N2 in batches:
+            documents = self.read(rows_N2)
+            ids_T, role_T = map(np.concatenate, zip(*documents, strict=True))
+            counts_V += np.bincount(ids_T[role_T != GIVEN], minlength=len(counts_V))
+            for source, (own_T, _) in zip(rows_N2[:, 0], documents, strict=True):
+                tokens[self.ingredients[source].name] += len(own_T)
+                first_blocks += min(len(own_T), config.experts.block) if config.experts else 0
+            real = [
+                own_T
+                for s, (own_T, _) in zip(rows_N2[:, 0], documents, strict=True)
+                if self.ingredients[s].path
+            ]
+            sums.update(sums_in(np.concatenate(real), self._tokenizer) if real else ())
+        return Census(counts_V, tokens, first_blocks, sorted(sums))
+
+    @cached_property
+    def _tasks(self) -> ProbeTasks:
+        if self._known_counts_V is not None:
+            return ProbeTasks(self._tokenizer, self._known_counts_V)
+        if not self._files:
+            raise DataError(
+                "Probe tasks draw their tokens from text, so the recipe needs a source with a path."
+            )
+        samples = [source.training.ids_T[:_SAMPLE_TOKENS] for source in self._files.values()]
+        counts_V = np.bincount(np.concatenate(samples), minlength=self._tokenizer.vocabulary_size)
+        return ProbeTasks(self._tokenizer, counts_V)

@@ -1,0 +1,170 @@
+"""Pretraining: a causal model learns to predict the next token of a mixture of sources."""
+
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from amxsmall.errors import UsageError
+from amxsmall.model import folder
+from amxsmall.model.config import Config
+from amxsmall.model.language import LanguageModel
+from amxsmall.model.weights import Arrays, initial_weights
+from amxsmall.recipes.grow import optimiser_state_of
+from amxsmall.recipes.next_token import every_token
+from amxsmall.recipes.pantry import Census, Pantry
+from amxsmall.recipes.pretrain_recipe import Recipe, Shape
+from amxsmall.recipes.stage import Stage
+from amxsmall.recipes.work import Log, check_places, once
+from amxsmall.text.bpe import BytePairTokenizer
+from amxsmall.text.bpe_training import train_bpe
+from amxsmall.training.checkpoint import digest
+from amxsmall.training.loop import train
+
+log = logging.getLogger(__name__)
+
+VOCABULARY_CHARACTERS = 20_000_000
+TOKENS_FOR_AN_EXPERT_PARAMETER = 502  # tau, as Diamos measured it.
+_COMPILING_STEPS, _TIMED_STEPS = 2, 10
+
+
+def pretrain(
+    recipe: Recipe,
+    data: Path,
+    output: Path,
+    work: Path,
+    threads: int = 1,
+    start: folder.Location | None = None,
+) -> dict[str, Any]:
+    """Write the model to `output`. A second call with the same `work` goes on from the last checkpoint."""
+    check_places(output, work)
+    for source in recipe.ingredients:
+        source.check(data)
+    model = _starting_model(recipe, data, work, start)
+    length, cache = recipe.training.document_tokens, work / "tokens"
+    pantry = Pantry(recipe.ingredients, data, model.tokenizer, length, cache, seed=recipe.seed)
+
+    def stage_of(tokens: int) -> Stage:
+        steps, shares = (
+            max(tokens // recipe.training.batch_tokens, 1),
+            [phase.share for phase in recipe.phase],
+        )
+        edges = [round(steps * done / sum(shares)) for done in accumulate(shares, initial=0.0)]
+        spans = zip(recipe.phase, pairwise(edges), strict=True)
+        stretches = [pantry.stretch(end - first, phase.source) for phase, (first, end) in spans]
+        return Stage(model.config, pantry, stretches, recipe.training, every_token, recipe.seed, threads)
+
+    def tokens_in_time() -> int:
+        trial = stage_of((_COMPILING_STEPS + _TIMED_STEPS) * recipe.training.batch_tokens)
+        return int(60 * minutes * _tokens_per_second(trial, model.weights))
+
+    # A machine's speed varies, so minutes become tokens once, and a resumed run reads that figure.
+    minutes = recipe.budget.minutes or 0
+    stage = stage_of(
+        recipe.budget.tokens or once(work / f"tokens-in-{minutes:g}-minutes.json", tokens_in_time)
+    )
+    census = stage.census(work)
+    model.token_counts = model.token_counts + census.token_counts
+    optimiser, loss, proposal = stage.learner(model.weights, model.token_counts)
+    if start and (state := optimiser_state_of(start, model.weights)):
+        optimiser.inherit(state)
+    checkpoint = stage.checkpoint(work, folder.fingerprint(start) if start else "")
+    checkpoint.restore(optimiser)
+    figures = {"tokens": census.tokens, "least_draws": proposal.least_draws}
+    figures |= _expert_figures(model.config, census, model.history.get("tokens", 0))
+
+    record = stage.run(optimiser, loss, checkpoint, work)
+    figures["validation"] = record.entries[-1]["validation"]
+    model.weights = optimiser.settled()
+    model.history = _history(model.history, recipe, census, record)
+    folder.save(model.stored(), output)
+    times = {key: record.total(key) for key in ("seconds", "cpu_seconds")}
+    return figures | times | {"tokens_per_second": census.tokens / times["seconds"]}
+
+
+def most_experts(config: Config, tokens: int) -> float:
+    """The budget rule. Each of E experts sees N k / E tokens, and needs tau for each of its parameters."""
+    assert config.experts
+    parameters = 3 * config.width * config.mlp_width / (config.experts.chosen + config.experts.shared)
+    return tokens * config.experts.chosen / (TOKENS_FOR_AN_EXPERT_PARAMETER * parameters)
+
+
+def _starting_model(recipe: Recipe, data: Path, work: Path, start: folder.Location | None) -> LanguageModel:
+    if start:
+        if recipe.model:
+            raise UsageError(f"--from {start} sets the model's shape, so leave [model] out of the recipe.")
+        return LanguageModel.load(start)
+    config = (recipe.model or Shape()).config()
+    made_from = [(one.fingerprint(data), one.text, one.weight) for one in recipe.ingredients if one.path]
+    merges = once(
+        work / "tokens" / f"merges-{digest([made_from, config.vocabulary_size])}.json",
+        lambda: train_bpe(_vocabulary_sample(recipe, data), config.vocabulary_size).merges,
+    )
+    tokenizer = BytePairTokenizer(list(map(tuple, merges)))
+    config = replace(config, vocabulary_size=tokenizer.vocabulary_size)
+    weights = initial_weights(config, np.random.default_rng(recipe.seed))
+    return LanguageModel(config, tokenizer, weights, np.zeros(config.vocabulary_size, np.int64))
+
+
+def _vocabulary_sample(recipe: Recipe, data: Path) -> Iterator[str]:
+    """The start of each source, in proportion to its weight."""
+    log.info("Learning the vocabulary")
+    sources = [source for source in recipe.ingredients if source.path]
+    for source in sources:
+        wanted = VOCABULARY_CHARACTERS * source.weight / sum(one.weight for one in sources)
+        for text in source.documents(data):
+            yield text
+            if (wanted := wanted - len(text)) <= 0:
+                break
+
+
+def _tokens_per_second(trial: Stage, weights: Arrays) -> float:
+    copies = {name: array.copy() for name, array in weights.items()}
+    optimiser, loss, _ = trial.learner(copies, np.ones(trial.config.vocabulary_size))
+    ends = [
+        time.perf_counter() for _ in train(optimiser, loss, trial.batches(), seed=0, threads=trial.threads)
+    ]
+    return trial.training.batch_tokens / float(np.median(np.diff(ends[_COMPILING_STEPS - 1 :])))
+
+
+def _expert_figures(config: Config, census: Census, earlier_tokens: int) -> dict[str, Any]:
+    if not config.experts:
+        return {}
+    share, tokens = census.first_block_tokens / census.tokens, earlier_tokens + census.tokens
+    advice = " Shorten experts.block, or lengthen document_tokens." if share > 0.5 else ""
+    log.info(
+        "%.0f%% of the tokens are in first blocks, which all get the same experts.%s", 100 * share, advice
+    )
+    if config.experts.count > (most := most_experts(config, tokens)):
+        log.warning(
+            "%d experts are more than %s tokens can train: the budget rule allows %.1f, and asks %s tokens "
+            "for this many. Undertrained experts collapse unseen, so run `amxsmall diagnose` afterwards.",
+            *(config.experts.count, f"{tokens:,}", most, f"{tokens * config.experts.count / most:,.0f}"),
+        )
+    return {"first_block_share": share}
+
+
+def _history(before: dict[str, Any], recipe: Recipe, census: Census, record: Log) -> dict[str, Any]:
+    """Nothing here depends on the clock, so a resumed run writes the very same folder."""
+    texts = {source.name for source in recipe.ingredients if source.path and source.use == "text"}
+    curve = [
+        {
+            "tokens": before.get("tokens", 0) + entry["tokens"],
+            "training_loss": round(entry["training_loss"], 4),
+            "validation_loss": round(
+                float(
+                    np.mean(
+                        [loss for name, loss in entry["validation"].items() if name in texts or not texts]
+                    )
+                ),
+                4,
+            ),
+        }
+        for entry in record.entries
+    ]
+    return census.added_to(before, {"pretrain": asdict(recipe)}) | {"curve": before.get("curve", []) + curve}

@@ -1,0 +1,103 @@
+"""The keys of a pretraining recipe."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from amxsmall.model.config import Config, Experts, preset_named
+from amxsmall.model.routing import BALANCE
+from amxsmall.recipes.ingredients import Ingredient
+from amxsmall.recipes.recipe import zero_or_more
+from amxsmall.text.bpe import FIRST_MERGED_ID
+from amxsmall.training.optimiser import Schedule
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A preset, and what differs from it."""
+
+    preset: str = "small"
+    vocabulary_size: int | None = None
+    width: int | None = None
+    layers: tuple[str, ...] | None = None
+    heads: int | None = None
+    key_value_heads: int | None = None
+    head_width: int | None = None
+    mlp_width: int | None = None
+    window: int | None = None
+    neighbour_mixing: bool | None = None
+    experts: Experts | None = None
+
+    def __post_init__(self) -> None:
+        if self.config().vocabulary_size < FIRST_MERGED_ID:
+            raise ValueError(f"vocabulary_size must be at least {FIRST_MERGED_ID}, for the bytes")
+
+    def config(self) -> Config:
+        """A language model's vocabulary keeps case and blanks, so it needs no token features."""
+        changes = {key: value for key, value in vars(self).items() if key != "preset" and value is not None}
+        return replace(preset_named(self.preset), causal=True, token_features=False, **changes)
+
+
+@dataclass(frozen=True)
+class Budget:
+    tokens: int | None = None
+    minutes: float | None = None
+
+    def __post_init__(self) -> None:
+        if (self.tokens is None) == (self.minutes is None):
+            raise ValueError("give either tokens or minutes")
+
+
+@dataclass(frozen=True)
+class Training:
+    batch_tokens: int = 4096
+    document_tokens: int = 256  # Longer texts are cut into pieces of this length.
+    optimiser: Literal["muon", "adamw"] = "muon"
+    learning_rate: float = 0.004
+    embedding_rate: float = zero_or_more(0.02)
+    weight_decay: float = zero_or_more(0.05)
+    embedding_decay: float = zero_or_more(0.005)
+    warm_up: float = zero_or_more(0.02)  # Shares of the steps.
+    decay: float = zero_or_more(0.5)
+    negatives: int = 1024
+    least_draws: float = zero_or_more(100.0)
+    balance: float = zero_or_more(BALANCE)
+    validation_tokens: int = 8192  # Of each source.
+    checkpoint_steps: int = 500
+
+    def __post_init__(self) -> None:
+        if not 2 <= self.document_tokens <= self.batch_tokens:
+            raise ValueError("document_tokens must be from 2 to batch_tokens")
+        if max(self.warm_up, self.decay) > 1:
+            raise ValueError("warm_up and decay are shares of the steps, so at most 1")
+
+    def schedule(self, steps: int) -> Schedule:
+        return Schedule(
+            steps,
+            self.learning_rate,
+            {"embedding": self.embedding_rate},
+            warm_up=self.warm_up,
+            decay=self.decay,
+            weight_decay=self.weight_decay,
+            table_decay=self.embedding_decay,
+            muon=self.optimiser == "muon",
+        )
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    source: tuple[Ingredient, ...]
+    share: float = 1.0  # Of the budget, against the shares of the other phases.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    budget: Budget
+    phase: tuple[Phase, ...]
+    model: Shape | None = None  # Left out with --from.
+    training: Training = Training()
+    seed: int = 0
+
+    @property
+    def ingredients(self) -> list[Ingredient]:
+        return [source for phase in self.phase for source in phase.source]
