@@ -10,6 +10,7 @@ _HOMES = {
     "AmxsmallError": "amxsmall.errors",
     "Classifier": "amxsmall.tasks.classifier",
     "Extractor": "amxsmall.tasks.extractor",
+    "Generator": "amxsmall.tasks.generator",
     "load": "amxsmall.tasks.loading",
 }
 __all__ = list(_HOMES)

@@ -16,9 +16,11 @@ from amxsmall.kernels import (
     amx,
     attention,
     cosine,
+    drawing,
     gemm_transposed,
     mixing,
     norm,
+    recall,
     rotary,
     scan,
 )
@@ -57,6 +59,10 @@ class Backend:
     attend_backward: Kernel = attention.attend_backward_reference
     scan_backward: Kernel = scan.scan_backward_reference
     scan: Kernel = scan.scan_reference
+    fill_ring: Kernel = recall.fill_ring_reference
+    attend_ring: Kernel = recall.attend_ring_reference
+    advance_state: Kernel = recall.advance_state_reference
+    draw: Kernel = drawing.draw_reference
     sum_by_slot: Kernel = mixing.sum_by_slot_reference
     mix_neighbours: Kernel = mixing.mix_neighbours_reference
     lagged_products: Kernel = mixing.lagged_products_reference
@@ -101,6 +107,10 @@ NUMBA = replace(
     attend_backward=attention.attend_backward,
     scan=scan.scan,
     scan_backward=scan.scan_backward,
+    fill_ring=recall.fill_ring,
+    attend_ring=recall.attend_ring,
+    advance_state=recall.advance_state,
+    draw=drawing.draw,
     sum_by_slot=mixing.sum_by_slot,
     mix_neighbours=mixing.mix_neighbours,
     lagged_products=mixing.lagged_products,

@@ -211,6 +211,16 @@ def keep_lanes(typing: Any, vector: Any, first: Any, last: Any, filler: Any) -> 
 
 
 @primitive
+def keep_where_at_least(typing: Any, vector: Any, a: Any, b: Any) -> Any:
+    """The vector in the lanes where a >= b, and zero in the others."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">=", *values[1:]), values[0], values[0].type(None))
+
+    return vector(vector, vector, vector), emit
+
+
+@primitive
 def to_float(typing: Any, integers: Any) -> Any:
     floats = Vector(types.float32, integers.lanes)
 

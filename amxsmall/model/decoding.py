@@ -1,74 +1,186 @@
-"""Running a causal model a token at a time, at a cost for each token that does not grow with the text."""
+"""Running a causal model a token at a time, at a cost for each token that does not grow with the text.
 
-from dataclasses import dataclass, field
-from typing import Any
+Shapes: S slots, each holding the past of one text; B texts in a call, and T tokens among them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from amxsmall.autograd import Tensor, no_grad
 from amxsmall.autograd.attention import log_decay
-from amxsmall.errors import UsageError
-from amxsmall.kernels import backend, rotary
-from amxsmall.kernels.heads import join_heads, split_heads
-from amxsmall.model.network import Batch, Network
+from amxsmall.autograd.layers import pool
+from amxsmall.errors import ModelError
+from amxsmall.kernels import backend
+from amxsmall.kernels.backend import PackedMatrix
+from amxsmall.kernels.memory import aligned_empty
+from amxsmall.kernels.rotary import turn_table
+from amxsmall.model.chunks import positions_within, runs
+from amxsmall.model.config import Config
+from amxsmall.model.language import readout_input
+from amxsmall.model.network import Batch, Dropout, Network
+from amxsmall.model.routing import Blocks
+from amxsmall.model.weights import Arrays
+
+PIECE_TOKENS = 1024  # The most that go through the network at once, however long a prompt is.
 
 
-def readout(network: Network, states_TD: Tensor) -> Tensor:
-    """The logits of the next token, (T, V), from the embedding table that read the last."""
-    return (states_TD * network.config.width**-0.5) @ network.weights["embedding"].transpose()
-
-
-class Decoder:
-    """B texts that advance together."""
-
-    def __init__(self, network: Network) -> None:
-        if not network.config.causal:
-            raise UsageError("only a causal model can be decoded token by token")
-        self._network = _Remembering(network.config, network.weights)
-        self._position = 0
-
-    def step(self, ids_B: np.ndarray, features_B: np.ndarray) -> np.ndarray:
-        """Take the next token of each text, and return the logits of the one after, (B, V)."""
-        batch = Batch(ids_B, features_B, np.arange(len(ids_B) + 1))
-        batch.position_T = np.full(len(ids_B), self._position)
-        self._position += 1
-        with no_grad():
-            return readout(self._network, self._network.states(batch)).data
+def check_decodable(config: Config) -> None:
+    if not config.causal:
+        raise ModelError("this model looks both ways, and only a causal one can generate.")
+    if config.token_features:
+        raise ModelError(
+            "this model has token_features, which describe a finished text, so it cannot generate. "
+            "Pretrain with token_features = false."
+        )
 
 
 @dataclass(frozen=True)
-class _Remembering(Network):
-    """Each row of a batch is one more token of its own text, and the earlier ones are in `memory`."""
+class PackedModel:
+    """A body and its readout, packed once for any number of decoders."""
 
-    memory: dict[str, Any] = field(default_factory=dict)
+    network: Network
+    readout: PackedMatrix
 
-    def mix(self, x_BD: Tensor, layer: str, batch: Batch) -> Tensor:
-        previous_BD, self.memory[f"{layer}.before"] = self.memory.get(f"{layer}.before", 0), x_BD
-        return x_BD + self.weights[f"{layer}.before"] * previous_BD
+    @classmethod
+    def pack(cls, config: Config, weights: Arrays, precision: str) -> Self:
+        check_decodable(config)
+        readout = backend.current().pack(np.ascontiguousarray(weights["embedding"].T), precision)
+        return cls(Network.for_inference(config, weights, precision), readout)
 
-    def attend(self, projected_BC: Tensor, layer: str, kind: str, batch: Batch) -> Tensor:
+
+class Decoder:
+    """Texts of any lengths that advance together. A slot whose text has ended can begin another."""
+
+    def __init__(self, model: PackedModel, slots: int) -> None:
+        self._model, self._length_S = model, np.zeros(slots, np.int64)
+        self._memory = _empty_memory(model.network.config, slots)
+
+    def begin(self, slot_B: np.ndarray, texts: Sequence[np.ndarray]) -> None:
+        """Forget what these slots held, and read a text into each."""
+        self._length_S[slot_B] = 0
+        for name, array in self._memory.items():
+            if not name.endswith(".ring"):  # A text's length says how much of its ring is in use.
+                array[slot_B] = 0
+        lengths_B = np.array([min(len(ids), PIECE_TOKENS) for ids in texts], np.int64)
+        some = np.flatnonzero(lengths_B)
+        for chosen in (some[run] for run in runs(lengths_B[some], PIECE_TOKENS)):
+            ids_T = np.concatenate([texts[b][:PIECE_TOKENS] for b in chosen])
+            self._read(_Opening, slot_B[chosen], ids_T, lengths_B[chosen])
+        for b, ids in enumerate(texts):
+            for first in range(PIECE_TOKENS, len(ids), PIECE_TOKENS):
+                ids_T = ids[first : first + PIECE_TOKENS]
+                self._read(_Continuing, slot_B[[b]], ids_T, np.array([len(ids_T)]))
+
+    def step(self, slot_B: np.ndarray, ids_B: np.ndarray) -> np.ndarray:
+        """Take the next token of each text, and return the logits of the one after, (B, V)."""
+        states_BD = self._read(_Continuing, slot_B, ids_B, np.ones(len(ids_B), np.int64))
+        return self._model.readout.multiply(readout_input(states_BD).data)
+
+    def _read(
+        self, kind: type["_Continuing"], slot_B: np.ndarray, ids_T: np.ndarray, lengths_B: np.ndarray
+    ) -> Tensor:
+        batch = Batch(ids_T, np.zeros_like(ids_T), np.append(0, np.cumsum(lengths_B)))
+        batch.position_T = np.repeat(self._length_S[slot_B], lengths_B) + positions_within(lengths_B)
+        self._length_S[slot_B] += lengths_B
+        network, slot_T = self._model.network, np.repeat(slot_B, lengths_B)
+        with no_grad():
+            return kind(network.config, network.weights, memory=self._memory, slot_T=slot_T).states(batch)
+
+
+def _empty_memory(config: Config, slots: int) -> Arrays:
+    D, E, shapes = config.width, config.head_width, dict[str, tuple[int, ...]]()
+    for number, kind in enumerate(config.layers):
+        if kind == "swa":
+            shapes[f"layers.{number}.ring"] = config.key_value_heads, 2, config.window, E
+        else:
+            shapes[f"layers.{number}.state"] = config.heads, E, E
+        shapes[f"layers.{number}.last"] = (D,)
+    for layer in config.expert_layers:
+        shapes[f"{layer}.closed"] = shapes[f"{layer}.open"] = (D,)
+    return {name: aligned_empty((slots, *shape)) for name, shape in shapes.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Continuing(Network):
+    """Each document of a batch is the next piece of a text, whose earlier tokens are in `memory`."""
+
+    memory: Arrays
+    slot_T: np.ndarray
+
+    def mix(self, x_TD: Tensor, layer: str, batch: Batch) -> Tensor:
+        y_TD, last_SD = super().mix(x_TD, layer, batch), self.memory[f"{layer}.last"]
+        first_B, slot_B = batch.bounds[:-1], self.slot_T[batch.bounds[:-1]]
+        y_TD.data[first_B] += self.weights[f"{layer}.before"].data * last_SD[slot_B]
+        last_SD[slot_B] = x_TD.data[batch.bounds[1:] - 1]
+        return y_TD
+
+    def attend(self, projected_TC: Tensor, layer: str, kind: str, batch: Batch) -> Tensor:
+        kernels, x_TC = backend.current(), projected_TC.data
+        if kind == "swa":
+            return Tensor(kernels.attend_ring(*self._ring_arguments(x_TC, layer, batch)))
+        log_decay_TH = log_decay(x_TC[:, -self.config.heads :])
+        return Tensor(kernels.advance_state(self.memory[f"{layer}.state"], x_TC, log_decay_TH, self.slot_T))
+
+    def summarise(self, normed_TD: Tensor, layer: str, batch: Batch) -> tuple[Tensor, Blocks]:
+        """A text keeps two sums: of the block that is open, and of the closed ones that the router reads.
+
+        A block that a piece enters midway is routed again, from the same sum and so to the same experts.
+        """
+        length, is_prefix = self.experts.block, self.experts.routing == "prefix"
+        closed_SD, open_SD = self.memory[f"{layer}.closed"], self.memory[f"{layer}.open"]
+        opens_T = batch.position_T % length == 0
+        first_N = np.union1d(np.flatnonzero(opens_T), batch.bounds[:-1])
+        block_T = np.repeat(np.arange(len(first_N)), np.diff(first_N, append=len(opens_T)))
+        number_N, slot_N = batch.position_T[first_N] // length, self.slot_T[first_N]
+        own_ND, read_ND = pool(normed_TD, block_T, len(first_N)).data, closed_SD[slot_N]
+        turn_N = positions_within(np.diff(block_T[batch.bounds[:-1]], append=len(first_N)))
+        for turn in range(turn_N.max() + 1):  # The first block of every piece, then the second.
+            now = np.flatnonzero(turn_N == turn)
+            closing = slot_N[now[opens_T[first_N[now]]]]
+            closed_SD[closing] = open_SD[closing] + is_prefix * closed_SD[closing]
+            open_SD[closing] = 0
+            read_ND[now] = closed_SD[slot_N[now]]
+            open_SD[slot_N[now]] += own_ND[now]
+        read_ND /= length * np.clip(number_N, 1, None if is_prefix else 1).astype(np.float32)[:, None]
+        read_ND[number_N == 0] = self.weights[f"{layer}.first_block"].data
+        return Tensor(read_ND), Blocks(block_T, number_N)
+
+    def _ring_arguments(self, qkv_TC: np.ndarray, layer: str, batch: Batch) -> tuple[np.ndarray, ...]:
+        turns_P2R = turn_table(2 * self.config.window, self.config.head_width, qkv_TC.dtype)
+        return self.memory[f"{layer}.ring"], qkv_TC, turns_P2R, self.slot_T, batch.position_T
+
+
+class _Opening(_Continuing):
+    """The first piece of each text, which is read only for what it leaves in memory.
+
+    With no past, window layers can use the blocked kernel of the ordinary forward pass. And nothing reads
+    the last layer's output, so that layer stops once it has stored its part.
+    """
+
+    def attend(self, projected_TC: Tensor, layer: str, kind: str, batch: Batch) -> Tensor:
         if kind == "lin":
-            return Tensor(join_heads(self._from_state(projected_BC.data, layer)))
-        return Tensor(join_heads(self._from_ring(projected_BC.data, layer, batch.position_T)))
+            return super().attend(projected_TC, layer, kind, batch)
+        backend.current().fill_ring(*self._ring_arguments(projected_TC.data, layer, batch))
+        return (
+            projected_TC if self._ends_at(layer) else Network.attend(self, projected_TC, layer, kind, batch)
+        )
 
-    def _from_state(self, qkvg_BC: np.ndarray, layer: str) -> np.ndarray:
-        """The whole past of a head is one E x E matrix."""
-        H = self.config.heads
-        q_BHE, k_BHE, v_BHE = split_heads(qkvg_BC, (H, H, H), self.config.head_width)
-        faded_BHEE = self.memory.get(layer, 0) * np.exp(log_decay(qkvg_BC[:, -H:]))[:, :, None, None]
-        self.memory[layer] = faded_BHEE + k_BHE[..., :, None] * v_BHE[..., None, :]
-        return q_BHE[..., None, :] @ self.memory[layer]
+    def add_attention(
+        self, x_TD: Tensor, layer: str, kind: str, batch: Batch, noise: Dropout | None
+    ) -> Tensor:
+        if not self._ends_at(layer):
+            return super().add_attention(x_TD, layer, kind, batch, noise)
+        self.attend(
+            self.linear(x_TD, f"{layer}.attention_in", norm=f"{layer}.attention_norm"), layer, kind, batch
+        )
+        return x_TD
 
-    def _from_ring(self, qkv_BC: np.ndarray, layer: str, position_B: np.ndarray) -> np.ndarray:
-        """A new key overwrites the one that has just left the window. Order is no matter to a softmax."""
-        config, kernels, position = self.config, backend.current(), position_B[0]
-        B, G, W, E = len(qkv_BC), config.key_value_heads, config.window, config.head_width
-        q_BHE, k_BGE, v_BGE = split_heads(qkv_BC, (config.heads, G, G), E)
-        turns_B2R = rotary.turns(position_B, E, qkv_BC.dtype)
-        if layer not in self.memory:
-            self.memory[layer] = np.empty((2, B, G, W, E), np.float32)
-        self.memory[layer][:, :, :, position % W] = kernels.rotate(k_BGE, turns_B2R, False), v_BGE
-        keys_BGWE, values_BGWE = self.memory[layer][:, :, :, : position + 1]
-        scores = kernels.rotate(q_BHE, turns_B2R, False).reshape(B, G, -1, E) @ keys_BGWE.swapaxes(2, 3)
-        weights = kernels.softmax(scores.reshape(B * config.heads, -1) * E**-0.5)[0]
-        return weights.reshape(scores.shape) @ values_BGWE
+    def add_mlp(self, x_TD: Tensor, layer: str, noise: Dropout | None) -> Tensor:
+        return x_TD if self._ends_at(layer) else super().add_mlp(x_TD, layer, noise)
+
+    def _ends_at(self, layer: str) -> bool:
+        """A router has sums to store after the attention, so its layer runs whole."""
+        return layer == f"layers.{len(self.config.layers) - 1}" and layer not in self.config.expert_layers

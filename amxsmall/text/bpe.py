@@ -79,8 +79,11 @@ class BytePairTokenizer(Tokenizer):
     def _write_tokens(self, *arrays: np.ndarray) -> None:
         _write_merged_bytes(*arrays, self._ids, self._ranks)
 
+    def spelling(self, ids: Iterable[int]) -> bytes:
+        return b"".join(self._bytes[token] for token in ids)
+
     def decode(self, ids: Iterable[int]) -> str:
-        data = b"".join(self._bytes[token] for token in ids)
+        data = self.spelling(ids)
         try:
             return data.decode("utf-8", "surrogatepass")
         except UnicodeDecodeError:

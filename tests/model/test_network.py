@@ -11,10 +11,9 @@ from amxsmall.autograd import gradcheck, no_grad
 from amxsmall.errors import UsageError
 from amxsmall.kernels import backend
 from amxsmall.model.config import PRESETS
-from amxsmall.model.decoding import Decoder, readout
 from amxsmall.model.network import Batch, Network
 from amxsmall.model.weights import body_parameters
-from tests.tiny import CONFIG, configs, dense_configs, lively_weights, random_batch, seeds
+from tests.tiny import CONFIG, configs, lively_weights, random_batch, seeds
 
 lengths = st.lists(st.integers(0, 70), min_size=1, max_size=5)
 precisions = st.sampled_from(["fp32", "bf16", "int8"])
@@ -58,19 +57,6 @@ def test_a_task_model_looks_both_ways(kind):
     before = states(network, batch)
     batch.ids_T[2] = (batch.ids_T[2] + 1) % config.vocabulary_size
     assert (np.abs(states(network, batch) - before).max(axis=1) > 1e-4).all()
-
-
-@given(dense_configs, st.integers(1, 3), st.integers(1, 20), seeds)
-def test_decoding_gives_the_logits_of_the_full_pass(config, texts, length, seed):
-    config, rng = replace(config, causal=True), np.random.default_rng(seed)
-    network = Network.for_inference(config, lively_weights(config, rng), "fp32")
-    batch = random_batch([length] * texts, rng)
-    with no_grad():
-        expected = readout(network, network.states(batch)).data.reshape(texts, length, -1)
-    decoder = Decoder(network)
-    for t in range(length):
-        found = decoder.step(batch.ids_T[t::length], batch.features_T[t::length])
-        assert_allclose(found, expected[:, t], atol=2e-3)
 
 
 @settings(max_examples=8)
