@@ -4,12 +4,12 @@ Times are of Generator.complete, from text to text. A decoding step is the diffe
 writes many tokens and one that writes a single token, which is the time to the first token.
 """
 
+from speed_setup import race  # isort: split
+
 import argparse
 import math
 from dataclasses import replace
 from functools import partial
-
-from speed_setup import race  # isort: skip
 
 import numpy as np
 
@@ -32,7 +32,8 @@ def untrained(preset: str) -> LanguageModel:
     config = replace(PRESETS[preset], causal=True, token_features=False)
     merges = [(128 + n // 128, 128 + n % 128) for n in range(config.vocabulary_size - FIRST_MERGED_ID)]
     weights = initial_weights(config, np.random.default_rng(0))
-    return LanguageModel(config, BytePairTokenizer(merges), weights, np.full(config.vocabulary_size, 100))
+    counts_V = np.arange(config.vocabulary_size) % 20 * 100  # The vocabulary ban takes one token in 20.
+    return LanguageModel(config, BytePairTokenizer(merges), weights, counts_V)
 
 
 def measure(

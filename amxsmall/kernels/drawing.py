@@ -1,8 +1,8 @@
 """Drawing one token from each row of logits, after top-k, top-p and min-p have narrowed the choice.
 
-Each filter is a floor on a token's weight, so tokens that tie are kept or dropped together. The kernel
-finds a floor by bisection, in passes that vectorise, where a sort of the vocabulary would cost more than
-the network does.
+Each filter is a floor on a token's weight, so tokens that tie are kept or dropped together. A sort of the
+vocabulary would cost more than the network does. The kernel finds a floor by bisection instead, and
+handles tokens only in groups of LANES until it knows which group holds the one that is drawn.
 """
 
 from typing import NamedTuple
@@ -11,8 +11,20 @@ import numpy as np
 
 from amxsmall.kernels.exponential import exp
 from amxsmall.kernels.jit import inlined, kernel
+from amxsmall.kernels.memory import aligned_empty
 from amxsmall.kernels.reductions import LANES, largest, row
-from amxsmall.kernels.simd import Pointer, keep_where_at_least, lane_sum, load, pointer_to, splat, zeros
+from amxsmall.kernels.simd import (
+    Pointer,
+    ahead,
+    keep_where_at_least,
+    lane_max,
+    lane_sum,
+    load,
+    pointer_to,
+    splat,
+    store,
+    zeros,
+)
 
 _LEAST_WEIGHT = 1e-20  # Of the best token's. Lighter ones are never drawn.
 
@@ -26,80 +38,110 @@ class Filters(NamedTuple):
     min_p: float
 
 
-def draw_reference(logits_BV: np.ndarray, uniform_B: np.ndarray, filters: Filters) -> np.ndarray:
+def draw_reference(
+    logits_BV: np.ndarray, bias_V: np.ndarray, uniform_B: np.ndarray, filters: Filters
+) -> np.ndarray:
     """`uniform_B`, in [0, 1), says how far along the weights that are left each row's token lies."""
     ids_B = np.empty(len(logits_BV), np.int64)
-    for b, logits_V in enumerate(logits_BV):
-        weights_V = np.exp((logits_V - logits_V.max()).astype(np.float64) / filters.temperature)
-        falling_K = np.sort(weights_V)[::-1][: filters.top_k]
-        needed = np.searchsorted(np.cumsum(falling_K), filters.top_p * np.cumsum(falling_K)[-1])
-        running_V = np.cumsum(weights_V * (weights_V >= max(falling_K[needed], filters.min_p, _LEAST_WEIGHT)))
+    for b, scores_V in enumerate(logits_BV + bias_V):
+        weights_V = np.exp((scores_V - scores_V.max()).astype(np.float64) / filters.temperature)
+        falling_V = np.sort(weights_V)[::-1]
+        sums_K = np.cumsum(falling_V[falling_V >= falling_V[: filters.top_k][-1]])
+        floor = max(falling_V[np.searchsorted(sums_K, filters.top_p * sums_K[-1])], filters.min_p)
+        running_V = np.cumsum(weights_V * (weights_V >= max(floor, _LEAST_WEIGHT)))
         ids_B[b] = np.searchsorted(running_V, uniform_B[b] * running_V[-1], "right")
     return ids_B
 
 
-def draw(logits_BV: np.ndarray, uniform_B: np.ndarray, filters: Filters) -> np.ndarray:
-    room = logits_BV.shape[1] + LANES
-    return _draw(logits_BV, uniform_B, filters, np.empty(room, np.float32), np.empty(room, np.int32))
+def draw(logits_BV: np.ndarray, bias_V: np.ndarray, uniform_B: np.ndarray, filters: Filters) -> np.ndarray:
+    N = -(-len(bias_V) // LANES)
+    scratch = aligned_empty((N * LANES,)), np.zeros(N + LANES, np.float32), np.zeros(N, np.int64)
+    return _draw(logits_BV, bias_V, uniform_B, filters, scratch)
 
 
 @kernel
 def _draw(
-    logits_BV: np.ndarray, uniform_B: np.ndarray, filters: Filters, weights_V: np.ndarray, ids_V: np.ndarray
+    logits_BV: np.ndarray, bias_V: np.ndarray, uniform_B: np.ndarray, filters: Filters, scratch: tuple
 ) -> np.ndarray:
-    (B, V), weights, ids = logits_BV.shape, pointer_to(weights_V), pointer_to(ids_V)
-    drawn_B, sharpness = np.empty(B, np.int64), np.float32(1 / filters.temperature)
+    (B, V), (weights_V, _, group_N) = logits_BV.shape, scratch
+    weights, drawn_B = pointer_to(weights_V), np.empty(B, np.int64)
     for b in range(B):
-        peak, left = largest(row(logits_BV, b), V, False), V
+        logits = row(logits_BV, b)
         for v in range(V):
-            weights[v], ids[v] = exp((logits_BV[b, v] - peak) * sharpness), v
-        weights_V[V:] = 0
+            weights_V[v] = logits[v] + bias_V[v]
+        weights_V[V:] = -np.inf
+        groups, floor = _weigh_contenders(scratch, filters), np.float32(_LEAST_WEIGHT)
         if filters.top_k < V:
-            left = _keep(weights, ids, left, _floor(weights, left, filters.top_k, True))
-        floor = np.float32(max(filters.min_p, _LEAST_WEIGHT))
+            floor = _floor(weights, groups, floor, filters.top_k, True)
         if filters.top_p < 1:
-            goal = filters.top_p * _measure(weights, left, np.float32(0), False)
-            floor = max(floor, _floor(weights, left, goal, False))
-        left = _keep(weights, ids, left, floor)
-        rest, at = uniform_B[b] * _measure(weights, left, floor, False), 0
-        while at < left - 1 and rest >= weights[at]:
-            rest, at = rest - weights[at], at + 1
-        drawn_B[b] = ids[at]
+            total = _measure(weights, groups, floor, False)
+            # Tokens lighter than this could all go, and the rest would still make up top_p.
+            least = max(floor, min(np.float32((1 - filters.top_p) * total / V), np.float32(1)))
+            floor = _floor(weights, groups, least, filters.top_p * total, False)
+        at = _find(weights, groups, max(floor, np.float32(filters.min_p)), uniform_B[b])
+        drawn_B[b] = group_N[at // LANES] * LANES + at % LANES
     return drawn_B
 
 
 @inlined
-def _measure(weights: Pointer, length: int, floor: float, counting: bool) -> float:
-    """The sum of the weights from `floor` up, or their number. A vector of zeros follows the last."""
+def _weigh_contenders(scratch: tuple, filters: Filters) -> int:
+    """Turn scores into weights, keeping only the groups that may hold one of the top k. Returns how many.
+
+    The top k tokens are at least as heavy as the kth of the groups' best.
+    """
+    (weights_V, best_N, group_N), zero = scratch, zeros(np.float32, LANES)
+    weights, N, sharpness = pointer_to(weights_V), len(group_N), np.float32(1 / filters.temperature)
+    for n in range(N):
+        best_N[n] = lane_max(load(weights, n * LANES, zero))
+    peak, kept = largest(pointer_to(best_N), N, False), 0
+    for n in range(N):
+        best_N[n] = exp((best_N[n] - peak) * sharpness)
+    floor = _floor(pointer_to(best_N), len(best_N) // LANES, _LEAST_WEIGHT, filters.top_k, True)
+    for n in range(N):
+        if best_N[n] >= floor:
+            scores = load(weights, n * LANES, zero) - splat(peak, zero)
+            store(weights, kept * LANES, exp(scores * splat(sharpness, zero)))
+            group_N[kept], kept = n, kept + 1
+    return kept
+
+
+@inlined
+def _measure(weights: Pointer, groups: int, floor: float, counting: bool) -> float:
+    """The sum of the weights from `floor` up, or their number."""
     sums = zeros(np.float32, LANES)
     floors, ones = splat(floor, sums), splat(1, sums)
-    for step in range((length + LANES - 1) // LANES):
-        values = load(weights, step * LANES, sums)
+    for n in range(groups):
+        values = load(weights, n * LANES, sums)
         sums = sums + keep_where_at_least(ones if counting else values, values, floors)
     return lane_sum(sums)
 
 
 @inlined
-def _floor(weights: Pointer, length: int, goal: float, counting: bool) -> np.float32:
-    """The highest floor whose measure reaches the goal. Positive floats sort as their bits do."""
-    low, high = np.float32(_LEAST_WEIGHT).view(np.int32) + 0, np.float32(1).view(np.int32) + 1
+def _floor(weights: Pointer, groups: int, least: float, goal: float, counting: bool) -> np.float32:
+    """A floor that leaves the fewest weights whose measure reaches the goal. Floats sort as their bits do."""
+    low, high = np.float32(least).view(np.int32) + 0, np.float32(1).view(np.int32) + 1
     while high - low > 1:
         middle = (low + high) // 2
-        if _measure(weights, length, np.int32(middle).view(np.float32), counting) >= goal:
-            low = middle
-        else:
-            high = middle
+        floor = np.int32(middle).view(np.float32)
+        surplus = _measure(weights, groups, floor, counting) - goal
+        if 0 <= surplus < (1 if counting else floor):  # Not even the lightest can be spared.
+            return floor
+        low, high = (middle, high) if surplus > 0 else (low, middle)
     return np.int32(low).view(np.float32)
 
 
 @inlined
-def _keep(weights: Pointer, ids: Pointer, length: int, floor: float) -> int:
-    """Move the tokens from `floor` up to the front, and return their number."""
-    kept = 0
-    for at in range(length):
-        weight = weights[at]
-        weights[kept], ids[kept] = weight, ids[at]
-        kept += weight >= floor
-    for at in range(kept, kept + LANES):
-        weights[at] = 0
-    return kept
+def _find(weights: Pointer, groups: int, floor: float, share: float) -> int:
+    """The weight that lies so far along those from `floor` up, or if rounding overshoots, the last."""
+    rest, first, mass = share * _measure(weights, groups, floor, False), 0, 0.0
+    for n in range(groups):
+        next_mass = _measure(ahead(weights, n * LANES), np.int64(1), floor, False)
+        if next_mass > 0:
+            rest, first, mass = rest - mass, n * LANES, next_mass
+            if rest < mass:
+                break
+    found = first
+    for at in range(first, first + LANES):
+        if weights[at] >= floor and rest >= 0:
+            found, rest = at, rest - weights[at]
+    return found

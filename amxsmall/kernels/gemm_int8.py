@@ -91,8 +91,10 @@ def _multiply(
 ) -> None:
     (M, N), (panels, scale_N, offset_N) = out_MN.shape, weights
     integers, floats = zeros(np.int32, TILE_COLUMNS), zeros(np.float32, TILE_COLUMNS)
-    for top in range(0, M, BLOCK_ROWS):
-        block_RK = a_MK[top : top + BLOCK_ROWS]
+    # A few more rows, such as a step of decoding has, are not worth a second pass over the weights.
+    rows = BLOCK_ROWS if M > 2 * BLOCK_ROWS else 2 * BLOCK_ROWS
+    for top in range(0, M, rows):
+        block_RK = a_MK[top : top + rows]
         codes_RK, scale_R = quantise_rows(rms_norm(block_RK, gain_K)[0] if len(gain_K) else block_RK)
         R, W = len(codes_RK), codes_RK.shape[1] // 4
         words_RW = codes_RK.view(np.int32)

@@ -16,7 +16,19 @@ from amxsmall.kernels.jit import inlined, kernel
 from amxsmall.kernels.memory import aligned_empty
 from amxsmall.kernels.reductions import largest, row, row_sum
 from amxsmall.kernels.rotary import rotate_reference, rotate_rows
-from amxsmall.kernels.simd import Lanes, Pointer, ahead, fma, lane_sum, load, pointer_to, splat, store, zeros
+from amxsmall.kernels.simd import (
+    Lanes,
+    Pointer,
+    ahead,
+    fma,
+    lane_sum,
+    load,
+    pointer_to,
+    prefetch,
+    splat,
+    store,
+    zeros,
+)
 from amxsmall.kernels.tile import BLOCK, copy_rows, rows_at
 
 
@@ -137,6 +149,7 @@ def _attend_ring(
                 for key in range(first, end):
                     sums = zero
                     for e in range(0, E, BLOCK):
+                        prefetch(values, key * E + e)  # A batch's rings are too large for the cache.
                         sums = fma(load(q, e, zero), load(keys, key * E + e, zero), sums)
                     weights[key] = lane_sum(sums)
             peak = largest(weights, held, False)

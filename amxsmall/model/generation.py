@@ -18,7 +18,7 @@ from amxsmall.model.sampling import Sampling
 from amxsmall.text.bpe import BytePairTokenizer
 
 START, UNKNOWN, END = BytePairTokenizer.start_id, BytePairTokenizer.unknown_id, BytePairTokenizer.end_id
-_COLDEST = 1e-6  # Below this temperature sampling is greedy.
+_COLDEST = 1e-6  # A temperature at which only the best token, or a tie, has any weight.
 
 
 @dataclass
@@ -60,7 +60,7 @@ def _vocabulary_ban(model: LanguageModel, sampling: Sampling) -> np.ndarray:
 def _steps(
     decoder: Decoder, waiting: Iterator[Draft], ban_V: np.ndarray, sampling: Sampling, slots: int
 ) -> Iterator[list[Draft]]:
-    writers: list[_Writer] = []
+    writers, filters = list[_Writer](), _filters(sampling, len(ban_V))
     while True:
         # Waiting until an eighth of the slots are free lets short prompts share a forward pass.
         if slots - len(writers) >= slots / 8 and (new := list(islice(waiting, slots - len(writers)))):
@@ -71,11 +71,11 @@ def _steps(
             return
         slot_B, last_B = np.array([(writer.slot, writer.last) for writer in writers]).T
         logits_BV = decoder.step(slot_B, last_B)
-        unknown_B = logits_BV[:, UNKNOWN].copy()
-        logits_BV += ban_V
-        for writer, logits_V, unknown in zip(writers, logits_BV, unknown_B, strict=True):
-            writer.look(logits_V, unknown)
-        for writer, token in zip(writers, _choose(logits_BV, writers, sampling).tolist(), strict=True):
+        for writer, logits_V in zip(writers, logits_BV, strict=True):
+            writer.look(logits_V, ban_V)
+        uniform_B = np.array([writer.rng.random() if sampling.heat else 0.0 for writer in writers])
+        drawn_B = backend.current().draw(logits_BV, ban_V, uniform_B, filters)
+        for writer, token in zip(writers, drawn_B.tolist(), strict=True):
             writer.take(token)
         yield [writer.draft for writer in writers]
         writers = [writer for writer in writers if not writer.draft.finished]
@@ -87,6 +87,7 @@ class _Writer:
     def __init__(self, draft: Draft, slot: int, sampling: Sampling) -> None:
         self.draft, self.slot, self.last, self._sampling = draft, slot, draft.prompt[-1], sampling
         self._followers: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
+        self._banned = self._followers[()]  # What has followed the answer's ending before.
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -94,35 +95,28 @@ class _Writer:
         digest = hashlib.sha256(self.draft.prompt.astype("<i4").tobytes()).digest()
         return np.random.default_rng([self._sampling.seed, int.from_bytes(digest[:16])])
 
-    def look(self, logits_V: np.ndarray, unknown: float) -> None:
+    def look(self, logits_V: np.ndarray, ban_V: np.ndarray) -> None:
         """Decide at the first step whether to abstain, and at later ones ban what would repeat."""
         draft = self.draft
         if not draft.ids:
-            draft.lead = float(unknown - logits_V.max())
+            draft.lead = float(logits_V[UNKNOWN] - (logits_V + ban_V).max())
             draft.abstained = draft.margin is not None and draft.lead > draft.margin
-        elif self._sampling.no_repeat and (banned := self._followers.get(self._ending())):
-            logits_V[banned] = -np.inf
+        elif self._banned:
+            logits_V[self._banned] = -np.inf
 
     def take(self, token: int) -> None:
         draft, self.last = self.draft, token
         draft.stopped = draft.abstained or token == END
         if not draft.stopped:
-            if self._sampling.no_repeat:
-                self._followers[self._ending()].append(token)
             draft.ids.append(token)
+            if run := self._sampling.no_repeat:
+                self._banned.append(token)
+                self._banned = self._followers[tuple(draft.ids[max(0, len(draft.ids) + 1 - run) :])]
         draft.finished = draft.stopped or len(draft.ids) == self._sampling.max_tokens
 
-    def _ending(self) -> tuple[int, ...]:
-        """The tokens that the next one would make into a run of `no_repeat`, or all if there are fewer."""
-        ids = self.draft.ids
-        return tuple(ids[max(0, len(ids) + 1 - (self._sampling.no_repeat or 0)) :])
 
-
-def _choose(logits_BV: np.ndarray, writers: list[_Writer], sampling: Sampling) -> np.ndarray:
-    if sampling.heat < _COLDEST:
-        return logits_BV.argmax(axis=1)
-    V, top_p = logits_BV.shape[1], 1 if sampling.top_p is None else sampling.top_p
-    filters = Filters(
-        sampling.heat, int(min(sampling.top_k or V, V)), float(top_p), float(sampling.min_p or 0)
-    )
-    return backend.current().draw(logits_BV, np.array([writer.rng.random() for writer in writers]), filters)
+def _filters(sampling: Sampling, V: int) -> Filters:
+    if sampling.heat <= _COLDEST:
+        return Filters(_COLDEST, 1, 1.0, 0.0)
+    top_p = 1 if sampling.top_p is None else sampling.top_p
+    return Filters(sampling.heat, int(min(sampling.top_k or V, V)), float(top_p), float(sampling.min_p or 0))

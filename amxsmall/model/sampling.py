@@ -1,6 +1,7 @@
 """The settings that choose each next token. It imports no kernel, so the command line can show them."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -41,7 +42,7 @@ class Sampling:
             raise UsageError(f"unknown setting {min(unknown)!r}; choose from {', '.join(known)}")
         return cls(**settings)
 
-    @property
+    @cached_property
     def heat(self) -> float:
         """The temperature in force. A filter would do nothing to a greedy choice, so it implies sampling."""
         if self.temperature is None:

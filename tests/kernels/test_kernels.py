@@ -45,7 +45,7 @@ def arguments_by_kernel(rng, lengths, D, E, G, H, window):
         "fill_ring": ring,
         "attend_ring": ring,
         "advance_state": (normal(3, H, E, E), *scan[:2], slot_T),
-        "draw": (normal(T, D).round(1), rng.random(T), filters),
+        "draw": (normal(T, 9 * D).round(1), -normal(9 * D).round(), rng.random(T), filters),
         "multiply_transposed": (normal(2 * T, 4 * D - 3), normal(2 * T, window[0])),
         "keep_drawn": (normal(T), rng.integers(0, 256, T, np.uint8), 3 * D),
         "cosines": (normal(T, D), normal(T, D)),

@@ -108,7 +108,9 @@ def test_the_seed_decides_what_is_drawn_and_a_filter_implies_drawing():
 def test_tokens_are_drawn_in_proportion_to_what_the_filters_leave(kernels, filters, weights):
     logits = np.float32([0, np.log(4), -np.inf, np.log(2), np.log(3)])
     draws = 10 * sum(weights)
-    drawn = kernels.draw(np.tile(logits, (draws, 1)), (np.arange(draws) + 0.5) / draws, filters)
+    drawn = kernels.draw(
+        np.tile(logits, (draws, 1)), np.zeros(5, np.float32), (np.arange(draws) + 0.5) / draws, filters
+    )
     assert np.bincount(drawn).tolist() == [10 * weight for weight in weights]
 
 
