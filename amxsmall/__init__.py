@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Imported on first use, so that `import amxsmall` and `--help` do not wait for Numba.
 _HOMES = {
     "AmxsmallError": "amxsmall.errors",
+    "Answerer": "amxsmall.tasks.answerer",
     "Classifier": "amxsmall.tasks.classifier",
     "Extractor": "amxsmall.tasks.extractor",
     "Generator": "amxsmall.tasks.generator",

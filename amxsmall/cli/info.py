@@ -33,6 +33,7 @@ def execute(args: argparse.Namespace) -> Report:
 def _model_figures(name: str) -> dict[str, Any]:
     from amxsmall.model import folder
     from amxsmall.model.weights import body_parameters
+    from amxsmall.tasks.answerer import Answerer
     from amxsmall.tasks.classifier import Classifier
     from amxsmall.tasks.loading import from_stored
 
@@ -50,6 +51,12 @@ def _model_figures(name: str) -> dict[str, Any]:
     if stored.task == folder.ENCODER:
         return figures
     model = from_stored(stored, name)
+    if isinstance(model, Answerer):
+        return figures | {
+            "text_field": model.text_field,
+            "question_field": model.question_field,
+            "min_confidence": model.min_confidence_,
+        }
     labels = model.classes_.tolist() if isinstance(model, Classifier) else model.labels_
     return figures | {"text_field": model.text_field, "labels": labels}
 

@@ -27,5 +27,10 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
 
 
 def add_field_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--text", metavar="FIELD", help="where the text is (default: the obvious field)")
-    parser.add_argument("--label", metavar="FIELD", help="where the label or spans are (default: likewise)")
+    parser.add_argument(
+        "--text", metavar="FIELD", help="where the text or passage is (default: the obvious field)"
+    )
+    parser.add_argument(
+        "--label", metavar="FIELD", help="where the label, spans or answers are (default: likewise)"
+    )
+    parser.add_argument("--question-field", metavar="FIELD", help="where the question is (default: question)")

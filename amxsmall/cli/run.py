@@ -25,12 +25,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", metavar="INPUT", nargs="+", help="files, folders, globs, or - for standard input")
     add("-o", "--output", metavar="OUT", required=True, help="a file, a folder ending in /, or -")
     add("--text", metavar="FIELD", help="the field to read; a.b is nested (default: the obvious one)")
+    add("--question", metavar="TEXT", help="what a model such as qa is to ask of every row")
+    add("--question-field", metavar="FIELD", help="where each row's own question is (default: question)")
     add_reading_arguments(parser)
 
     add = parser.add_argument_group("predictions").add_argument
     add("--precision", choices=("fp32", "bf16", "int8"), default="int8", help="(default: int8)")
     add("--no-cascade", action="store_true", help="send every row through the network, even the easy ones")
-    add("--min-confidence", type=fraction, default=0.0, metavar="P", help="drop less confident predictions")
+    add(
+        "--min-confidence",
+        type=fraction,
+        metavar="P",
+        help="drop less confident predictions (default: none, but an answerer has a floor of its own)",
+    )
     add("--top-k", type=count, metavar="K", help="also give the K likeliest labels")
 
     add = parser.add_argument_group("output").add_argument
@@ -58,6 +65,8 @@ def execute(args: argparse.Namespace) -> Report:
     keep = args.keep and [name for names in args.keep for name in names.split(",") if name]
     settings = RunSettings(
         text=args.text,
+        question=args.question,
+        question_field=args.question_field,
         keep=None if keep is None else tuple(keep),
         prefix=args.prefix,
         output_format=args.output_format and args.output_format.lstrip("."),

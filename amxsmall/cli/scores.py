@@ -8,10 +8,23 @@ Scores = dict[str, Any]
 _HEADLINE = {
     "accuracy": "accuracy",
     "macro_f1": "macro F1",
+    "exact_match": "exact match",
     "f1": "F1",
     "precision": "precision",
     "recall": "recall",
     "calibration_error": "calibration error",
+}
+_BY_KIND = {
+    "answerable_exact_match": "exact match, of the answerable",
+    "answerable_f1": "F1, of the answerable",
+    "over_abstention": "abstentions, of the answerable",
+    "false_answers": "false answers, of the unanswerable",
+}
+_BY_FLOOR = {
+    "coverage": "answered",
+    "accuracy": "of those, exact",
+    "answerable_f1": "answerable F1",
+    "false_answers": "false answers",
 }
 _TEXT_WIDTH = 100
 
@@ -25,6 +38,8 @@ def headline(scores: Scores) -> str:
 
 
 def describe(scores: Scores) -> str:
+    if "exact_match" in scores:
+        return "\n".join([headline(scores), *describe_answers(scores), *describe_mistakes(scores)])
     by_label = (
         [row["label"], *(f"{row[key]:.3f}" for key in ("precision", "recall", "f1")), f"{row['support']:,}"]
         for row in scores["labels"]
@@ -51,9 +66,23 @@ def describe(scores: Scores) -> str:
     )
 
 
+def describe_answers(scores: Scores) -> list[str]:
+    """It needs only what `answer_scores` gives. A model with a floor of confidence adds the rest."""
+    by_kind = ([name, _figure(scores[key])] for key, name in _BY_KIND.items())
+    by_floor = (
+        [
+            f"{row['min_confidence']:.4f}"
+            + " (in use)" * (row["min_confidence"] == scores["min_confidence"]),
+            *(_figure(row[key]) for key in _BY_FLOOR),
+        ]
+        for row in scores.get("coverage", ())
+    )
+    return [*table(["", "score"], by_kind), *table(["--min-confidence", *_BY_FLOOR.values()], by_floor)]
+
+
 def describe_mistakes(scores: Scores) -> list[str]:
-    lines = ["", "Some mistakes:"] if scores["mistakes"] else []
-    for mistake in scores["mistakes"]:
+    lines = ["", "Some mistakes:"] if scores.get("mistakes") else []
+    for mistake in scores.get("mistakes", ()):
         lines.append(f"  {_shown(mistake['text'])}")
         for key in "true", "predicted":
             lines.append(f"    {key + ':':<11}{_shown('; '.join(map(str, mistake[key]))) or '(none)'}")
@@ -66,6 +95,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
     first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
     lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in cells]
     return ["", *lines] if len(cells) > 1 else []
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
 
 
 def _shown(text: str) -> str:

@@ -1,30 +1,46 @@
-"""Train a classifier or an extractor on labelled rows."""
+"""Train a classifier, an extractor or an answerer on labelled rows."""
 
 import argparse
 from typing import Any
 
 from amxsmall.cli.reading import add_field_arguments, add_reading_arguments, read_options
 from amxsmall.cli.report import Report
-from amxsmall.cli.scores import describe_mistakes, headline
-from amxsmall.cli.values import count, positive, whole
-from amxsmall.errors import DataError
+from amxsmall.cli.scores import describe_answers, describe_mistakes, headline
+from amxsmall.cli.values import count, fraction, positive, whole
+from amxsmall.errors import DataError, UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", metavar="FILE", nargs="+", help="rows with a text and a label, a list of labels, or spans")
+    add(
+        "files",
+        metavar="FILE",
+        nargs="+",
+        help="rows with a text and its label, labels or spans; or a context, a question and answers",
+    )
     add("-o", "--output", metavar="MODEL", required=True, help="the folder to write")
     add_field_arguments(parser)
     add("--validation", metavar="FILE", help="rows to judge by (default: a random tenth, learnt last)")
 
     add = parser.add_argument_group("training").add_argument
-    add("--from", dest="start", metavar="MODEL", help="a model to start from, or scratch (default: base)")
+    add(
+        "--from",
+        dest="start",
+        metavar="MODEL",
+        help="a model to start from, or scratch (default: base; for questions, qa)",
+    )
     add("--preset", metavar="NAME", help="small (the default) or paper, which starts from scratch")
     add("--epochs", type=count, metavar="N", help="the most passes (default: by the amount of text)")
     add("--learning-rate", type=positive, metavar="RATE", help="the peak (default: what suits the task)")
     add("--seed", type=whole, default=0, metavar="N", help="(default: 0)")
     add("--threads", type=count, default=1, metavar="N", help="(default: 1)")
     add("--precision", choices=("fp32", "bf16"), help="of the products (default: bf16 with AMX, else fp32)")
+    add(
+        "--false-answers",
+        type=fraction,
+        metavar="SHARE",
+        help="of unanswerable questions, the most to answer",
+    )
     add_reading_arguments(parser)
 
 
@@ -34,7 +50,7 @@ def execute(args: argparse.Namespace) -> Report:
     from amxsmall.tasks.loading import TASKS
 
     check_destination(args.output)
-    options, named = read_options(args), Fields(args.text, args.label)
+    options, named = read_options(args), Fields(args.text, args.label, args.question_field)
     examples = read_examples(args.files, options, named, Fields())
     validation = None
     if args.validation:
@@ -50,6 +66,11 @@ def execute(args: argparse.Namespace) -> Report:
         training_precision=args.precision,
     )
     model.text_field, model.label_field = examples.fields.text, examples.fields.label
+    model.question_field = examples.fields.question
+    if args.false_answers is not None:
+        if not examples.fields.question:
+            raise UsageError(f"--false-answers is for questions, and these rows are for {examples.task}.")
+        model.set_params(false_answers=args.false_answers)
     try:
         model.fit(examples.texts, examples.answers, validation=validation)
     except DataError as error:
@@ -68,7 +89,8 @@ def _describe(figures: dict[str, Any]) -> str:
         "{tokens_per_second:,.0f} tokens/s.".format_map(figures)
     ]
     if scores := figures["validation"]:
-        lines += [f"Validation, {headline(scores)}", *describe_mistakes(scores)]
+        answers = describe_answers(scores) if "exact_match" in scores else []
+        lines += [f"Validation, {headline(scores)}", *answers, *describe_mistakes(scores)]
     else:
-        lines.append("No label had enough rows to hold any out, so there is no score and no calibration.")
+        lines.append("There were too few rows to hold any out, so there is no score and no calibration.")
     return "\n".join([*lines, "", f"Saved in {figures['model']}."])

@@ -9,6 +9,7 @@ from amxsmall.corpus.inputs import Piece
 from amxsmall.corpus.settings import Model
 from amxsmall.errors import DataError
 from amxsmall.tasks.annotation import Annotations, PredictionOptions
+from amxsmall.tasks.asking import Pair, checked_question
 from amxsmall.text.rows.fields import field_value, text_of
 from amxsmall.text.rows.row import Reject, Row
 from amxsmall.text.rows.writer import OutputFormat
@@ -64,9 +65,11 @@ class Job:
     prefix: str
     added: dict[str, str]  # The kind of each added field, by its name with the prefix.
     keep: tuple[str, ...] | None
+    question: str | None = None  # A model that answers questions gets one of these two.
+    question_field: str | None = None
 
     def run(self, steps: Sequence[Step]) -> Result:
-        texts: list[str] = []
+        texts: list[Any] = []
         rejects: list[Reject] = []
         rows_of_steps = [self._accept(step, texts, rejects) for step in steps]
         found = self.model.annotator.annotate(texts, self.options) if texts else Annotations({}, 0)
@@ -89,7 +92,7 @@ class Job:
         rows = (row for piece in pieces for row in piece.rows() if isinstance(row, Row))
         return list({name: None for row in rows for name in row.fields})
 
-    def _accept(self, step: Step, texts: list[str], rejects: list[Reject]) -> list[Row]:
+    def _accept(self, step: Step, texts: list[Any], rejects: list[Reject]) -> list[Row]:
         """The step's good rows. Their texts go to `texts`, and the other rows to `rejects`."""
         # Fields that nobody has seen yet can turn up in JSON, and must neither vanish nor hide ours.
         is_open = self.keep is None and step.piece.block.layout.columns is None
@@ -102,11 +105,17 @@ class Job:
             try:
                 if is_open:
                     self._check_fields(row.fields, header)
-                texts.append(text_of(row.fields, self.text_field))
+                texts.append(self._input(row.fields))
                 rows.append(row)
             except DataError as error:
                 rejects.append(Reject(row.place, str(error)))
         return rows
+
+    def _input(self, fields: dict[str, Any]) -> str | Pair:
+        text = text_of(fields, self.text_field)
+        if self.question_field:
+            return text, checked_question(text_of(fields, self.question_field))
+        return (text, self.question) if self.question else text
 
     def _check_fields(self, fields: dict[str, Any], header: set[str] | None) -> None:
         for name in self.added:

@@ -26,6 +26,7 @@ class Destination:
     rejects: Path | None  # None is standard error.
     state: Path | None  # The folder of unfinished work.
     is_folder: bool = False
+    owns_rejects: bool = True  # Their name comes from the output's, and not from the user.
 
 
 def plan_destination(
@@ -44,7 +45,7 @@ def plan_destination(
         outputs = [Output(path, chosen or OutputFormat.of(out), shard)]
         destination = Destination(outputs, Path(f"{out}.rejects.jsonl"), path.with_name(f".{path.name}.run"))
     if settings.rejects:
-        destination.rejects = Path(settings.rejects)
+        destination.rejects, destination.owns_rejects = Path(settings.rejects), False
     for format in {output.format for output in destination.outputs}:
         if format.name == "parquet":
             import_extra("pyarrow", "parquet")

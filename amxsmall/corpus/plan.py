@@ -14,7 +14,8 @@ from amxsmall.corpus.outputs import plan_destination, refuse_overwriting
 from amxsmall.corpus.settings import Model, RunSettings
 from amxsmall.corpus.workers import Workers
 from amxsmall.errors import DataError, UsageError
-from amxsmall.text.rows.fields import TEXT_FIELDS, choose_field
+from amxsmall.tasks.asking import one_question
+from amxsmall.text.rows.fields import PASSAGE_FIELDS, QUESTION_FIELDS, TEXT_FIELDS, choose_field, has_field
 from amxsmall.text.rows.paths import find_files
 from amxsmall.text.rows.row import Reject, Row
 
@@ -36,13 +37,20 @@ class Plan:
         self.destination = plan_destination(out, everything, self.inputs, settings)
         refuse_overwriting(self.destination, names, everything)
 
-        usual = [model.text_field, *TEXT_FIELDS] if model.text_field else TEXT_FIELDS
-        text_field = choose_field(sample, settings.text, usual, "--text")
+        question, question_field = _choose_question(model, sample, settings)
+        usual = PASSAGE_FIELDS if model.question_field else TEXT_FIELDS
+        text_field = choose_field(
+            sample, settings.text, [*filter(None, [model.text_field]), *usual], "--text"
+        )
+        if text_field == question_field:
+            raise UsageError(f"{text_field!r} cannot be both the passage and the question.")
         keep = settings.keep and tuple(
             {choose_field(sample, name, (), "--keep"): 0 for name in settings.keep}
         )
         added: dict[str, str] = {settings.prefix + name: kind for name, kind in kinds.items()}
-        self.job = Job(model, settings.prediction, text_field, settings.prefix, added, keep)
+        self.job = Job(
+            model, settings.prediction, text_field, settings.prefix, added, keep, question, question_field
+        )
         self._refuse_clash(
             sample[0].place, [name for row in sample for name in row.fields] if keep is None else keep
         )
@@ -56,6 +64,8 @@ class Plan:
             "model": model.fingerprint,
             "input": hashlib.sha256(ascii(stamps).encode()).hexdigest(),
             "--text": text_field,
+            "--question": question,
+            "--question-field": question_field,
             "--keep": keep and list(keep),
             "--prefix": settings.prefix,
             "--output-format": settings.output_format,
@@ -106,9 +116,10 @@ class Plan:
         """Read one file's header now, not hours into the run."""
         block = next(input.preview())
         columns = block.layout.columns
-        is_doubtful = columns and self.job.text_field not in columns
-        if is_doubtful and (rows := [row for row in block.rows() if isinstance(row, Row)]):
-            choose_field(rows, self.job.text_field, (), "--text")
+        for flag, field in ("--text", self.job.text_field), ("--question-field", self.job.question_field):
+            is_doubtful = field and columns and field not in columns
+            if is_doubtful and (rows := [row for row in block.rows() if isinstance(row, Row)]):
+                choose_field(rows, field, (), flag)
         if columns and self.job.keep is None:
             self._refuse_clash(input.path, columns)
         return columns
@@ -116,6 +127,25 @@ class Plan:
     def _refuse_clash(self, place: str, names: Iterable[str]) -> None:
         if clashes := self.job.added.keys() & names:
             raise UsageError(f"{place}: the input already has a field {min(clashes)!r}; {CLASH_ADVICE}.")
+
+
+def _choose_question(
+    model: Model, sample: Sequence[Row], settings: RunSettings
+) -> tuple[str | None, str | None]:
+    """The question for every row, or the field that holds each row's own."""
+    if not model.question_field:
+        if settings.question is not None or settings.question_field is not None:
+            raise UsageError("This model does not answer questions. The shipped model qa does.")
+        return None, None
+    if settings.question is not None:
+        return one_question(settings.question), None
+    usual = [model.question_field, *QUESTION_FIELDS]
+    if settings.question_field is None and not any(has_field(row.fields, x) for row in sample for x in usual):
+        raise UsageError(
+            f'{sample[0].place}: the row has no question. Ask one with --question "Who signed it?", '
+            "or name each row's own with --question-field."
+        )
+    return None, choose_field(sample, settings.question_field, usual, "--question-field")
 
 
 def _first_rows(inputs: Sequence[Input]) -> list[Row]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from amxsmall.errors import UsageError
 from amxsmall.tasks.annotation import Annotator, PredictionOptions
+from amxsmall.tasks.asking import ANSWERING
 from amxsmall.text.rows.options import ReadOptions
 
 
@@ -20,6 +21,7 @@ class Model:
     fingerprint: str  # Tells a resumed run whether this is the model that it began with.
     text_field: str | None = None
     backend: Callable[[], str] = current_backend  # Workers call it, since theirs may not be this machine's.
+    question_field: str | None = None  # Only a model that answers questions has one.
 
     @classmethod
     def load(cls, name_or_folder: str) -> "Model":
@@ -27,7 +29,8 @@ class Model:
         from amxsmall.tasks.loading import load
 
         annotator = load(name_or_folder)
-        return cls(annotator, fingerprint(name_or_folder), annotator.text_field)
+        asked = (annotator.question_field or "question") if annotator.task == ANSWERING else None
+        return cls(annotator, fingerprint(name_or_folder), annotator.text_field, question_field=asked)
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class RunSettings:
 
     # These shape the output, so a resumed run must repeat them.
     text: str | None = None
+    question: str | None = None
+    question_field: str | None = None
     keep: tuple[str, ...] | None = None
     prefix: str = ""
     output_format: str | None = None
@@ -54,6 +59,8 @@ class RunSettings:
         index, count = self.shard
         if not 0 <= index < count:
             raise UsageError(f"--shard {index}/{count}: shards count from 0, so I/N needs 0 <= I < N.")
+        if self.question is not None and self.question_field is not None:
+            raise UsageError("--question asks every row the same, so leave out --question-field.")
         if self.workers is not None and self.workers < 1:
             raise UsageError("--workers must be at least 1.")
         if self.workers is not None and self.scheduler:

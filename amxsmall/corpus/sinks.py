@@ -26,7 +26,8 @@ class StreamSink:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.done, self.is_finished = plan, Checkpoint(plan.identity), False
         path = plan.destination.rejects
-        self._rejects = path.open("wb") if path else None
+        # Opened now, so that a bad path shows at once, but not emptied until there is something to list.
+        self._rejects = path.open("ab") if path else None
 
     def begin(self) -> None:
         sys.stdout.buffer.write(self.plan.header(0))
@@ -34,6 +35,8 @@ class StreamSink:
     def write(self, result: Result) -> None:
         sys.stdout.buffer.writelines(data for _, data in result.encoded)
         sys.stdout.buffer.flush()
+        if self._rejects and result.rejects and not self.done.totals.rejected:
+            self._rejects.truncate(0)
         for reject in result.rejects:
             if self._rejects:
                 self._rejects.write(_reject_line(reject))
@@ -43,6 +46,8 @@ class StreamSink:
 
     def finish(self) -> None:
         sys.stdout.buffer.flush()
+        if not self.done.totals.rejected:
+            _warn_if_stale(self.plan.destination.rejects)
 
     def close(self) -> None:
         if self._rejects:
@@ -190,12 +195,20 @@ class FileSink:
     def _publish_rejects(self) -> None:
         part, target = self.folder / "rejects.part", self.plan.destination.rejects
         assert target
-        if not self.done.totals.rejected:
-            target.unlink(missing_ok=True)  # Or an earlier run's rejects would pass for this one's.
+        if not self.done.totals.rejected and self.plan.destination.owns_rejects:
+            target.unlink(missing_ok=True)  # They were the rejects of an output that is now replaced.
+        elif not self.done.totals.rejected:
+            _warn_if_stale(target)
         elif part.exists():
             with replacing(target) as draft:  # A copy, since --rejects may be on another disk.
                 shutil.copyfile(part, draft)
         part.unlink(missing_ok=True)
+
+
+def _warn_if_stale(rejects: Path | None) -> None:
+    """A file that the user named is theirs to delete."""
+    if rejects and rejects.exists() and rejects.stat().st_size:
+        log.warning("No row was rejected. %s is older than this run, and is left as it was.", rejects)
 
 
 def _reject_line(reject: Reject) -> bytes:

@@ -25,16 +25,19 @@ class Reading:
 class Chunks:
     """Chunk c answers for tokens first[c]:end[c] of the text text[c]. An empty text has one empty chunk."""
 
+    owned, margin = OWNED, MARGIN
+
     def __init__(self, tokens: Tokens, start_id: int) -> None:
         self.tokens, self._start_id = tokens, start_id
-        counts_N = np.maximum(-(-np.diff(tokens.bounds) // OWNED), 1)
+        counts_N = np.maximum(-(-np.diff(tokens.bounds) // self.owned), 1)
         self.text = np.repeat(np.arange(len(counts_N)), counts_N)
         self.number = positions_within(counts_N)
         text_first, text_end = tokens.bounds[self.text], tokens.bounds[self.text + 1]
-        self.first = text_first + OWNED * self.number
-        self.end = np.minimum(self.first + OWNED, text_end)
-        self._first_read = np.maximum(self.first - MARGIN, text_first)
-        self.rows = 1 + np.minimum(self.end + MARGIN, text_end) - self._first_read
+        self.first = text_first + self.owned * self.number
+        self.end = np.minimum(self.first + self.owned, text_end)
+        self._first_read = np.maximum(self.first - self.margin, text_first)
+        self.rows = 1 + np.minimum(self.end + self.margin, text_end) - self._first_read
+        self.counted = self.end - self.first  # Towards the figures of speed: nothing is counted twice.
 
     def read(self, chosen: np.ndarray) -> Reading:
         """Each chunk is a document of its own, behind a start marker."""

@@ -29,6 +29,7 @@ class Batch:
     ids_T: np.ndarray
     features_T: np.ndarray
     bounds: np.ndarray
+    hints_TH: np.ndarray | None = None  # What a task knows about each token. It adds the weights for them.
 
     @cached_property
     def position_T(self) -> np.ndarray:
@@ -73,6 +74,8 @@ class Network:
         x_TD = embed(self.weights["embedding"], batch.ids_T)
         if self.config.token_features:
             x_TD = x_TD + embed(self.weights["features"], batch.features_T)
+        if batch.hints_TH is not None:
+            x_TD = self.linear(Tensor(batch.hints_TH), "hints.matrix", onto=x_TD)
         x_TD = _noisy(x_TD, noise)
         for number, kind in enumerate(self.config.layers):
             layer = f"layers.{number}"

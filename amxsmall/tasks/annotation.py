@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 if TYPE_CHECKING:
     import numpy as np
 
-# label: str or None. labels: list of str. number: float.
+# label: str or None, as an answer is too. labels: list of str. number: float.
 # ranking: list of {label, confidence}. spans: list of {start, end, label, text, confidence}.
 FieldKind = Literal["label", "labels", "number", "ranking", "spans"]
 
@@ -19,7 +19,9 @@ class PredictionOptions:
 
     precision: str = "int8"
     cascade: bool = True
-    min_confidence: float = 0.0
+    min_confidence: float | None = (
+        None  # None leaves it to the model. Only an Answerer has a floor of its own.
+    )
     top_k: int | None = None
 
 
@@ -37,8 +39,8 @@ class Annotator(Protocol):
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
         """The fields that `annotate` returns. Raises UsageError for an option that the task lacks."""
 
-    def annotate(self, texts: Sequence[str], options: PredictionOptions) -> Annotations:
-        """A text's result does not depend on the other texts."""
+    def annotate(self, texts: Sequence[Any], options: PredictionOptions) -> Annotations:
+        """From strings, or for an Answerer, (passage, question). No result depends on the other texts."""
 
 
 def rounded(confidence: "np.ndarray") -> "np.ndarray":

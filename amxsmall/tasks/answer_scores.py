@@ -7,6 +7,11 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
+from amxsmall.tasks.metrics import calibration_error, spread
+
+FLOORS = (0.0, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 
@@ -40,6 +45,49 @@ def answer_scores(predicted: Sequence[str | None], answers: Sequence[Sequence[st
         "answerable_f1": _mean([f1 for _, f1 in answerable]),
         "over_abstention": _mean([given is None for given, true in rows if true]),
         "false_answers": _mean([given is not None for given, true in rows if not true]),
+    }
+
+
+def given_answers(guesses: Sequence[str], confidence_N: np.ndarray, floor: float) -> list[str | None]:
+    return [
+        text if text and sure else None for text, sure in zip(guesses, confidence_N >= floor, strict=True)
+    ]
+
+
+def answer_report(
+    questions: Sequence[str],
+    answers: Sequence[Sequence[str]],
+    guesses: Sequence[str],
+    confidence_N: np.ndarray,
+    floor: float,
+) -> dict[str, Any]:
+    """`answer_scores` for a model that abstains below `floor`, and what other floors would give."""
+    exact_N, f1_N = np.array(list(map(row_scores, guesses, answers))).T
+    answerable_N, has_guess_N = np.array(list(map(bool, answers))), np.array(list(map(bool, guesses)))
+    right_N, predicted = answerable_N & (exact_N > 0), given_answers(guesses, confidence_N, floor)
+    wrong = [row for row, true in enumerate(answers) if not row_scores(predicted[row], true)[0]]
+    return answer_scores(predicted, answers) | {
+        "min_confidence": floor,
+        "calibration_error": calibration_error(confidence_N, right_N),
+        "coverage": [
+            {
+                "min_confidence": other,
+                "coverage": float(kept_N.mean()),
+                "accuracy": _mean(right_N[kept_N].tolist()),
+                "answerable_f1": _mean((f1_N * kept_N)[answerable_N].tolist()),
+                "false_answers": _mean(kept_N[~answerable_N].tolist()),
+            }
+            for other in sorted({*FLOORS, floor})
+            for kept_N in [has_guess_N & (confidence_N >= other)]
+        ],
+        "mistakes": [
+            {
+                "text": questions[row],
+                "true": list(dict.fromkeys(answers[row])),
+                "predicted": list(filter(None, [predicted[row]])),
+            }
+            for row in spread(np.array(wrong, int))
+        ],
     }
 
 

@@ -1,4 +1,4 @@
-"""Checking questions, and reading their answers in the shapes that people have them in."""
+"""Reading the answers to a question, in the shapes that people have them in."""
 
 import ast
 import re
@@ -13,28 +13,12 @@ from amxsmall.errors import DataError
 from amxsmall.tasks.label_cells import unpacked
 from amxsmall.text.rows.fields import SURROGATE
 
-ANSWERING = "answering"  # The task's name.
-QUESTION_CHARACTERS = 1000  # The question is read again with every chunk of its passage.
-
 _PRINTED_ARRAY = re.compile(r"array\((\[.*?\])(?:,\s*dtype=[^)]+)?\)", re.DOTALL)
 
 
 class Answer(NamedTuple):
     text: str
     start: int | None = None  # Tells repeats of the text apart.
-
-
-def checked_question(question: str) -> str:
-    """The DataError gives only the reason, since the caller knows the place."""
-    question = question.strip()
-    if not question:
-        raise DataError("the question is empty")
-    if len(question) > QUESTION_CHARACTERS:
-        raise DataError(
-            f"the question has {len(question):,} characters, and the limit is {QUESTION_CHARACTERS:,}. "
-            "Check that it has not changed places with the passage"
-        )
-    return question
 
 
 def checked_answers(value: Any, place: str, start: Any = None) -> list[Answer]:

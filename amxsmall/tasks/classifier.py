@@ -14,13 +14,13 @@ from amxsmall.autograd.layers import pool
 from amxsmall.autograd.losses import binary_cross_entropy, cross_entropy
 from amxsmall.errors import DataError
 from amxsmall.model.chunks import Chunks, Reading
-from amxsmall.model.folder import Location, Stored, as_stored
+from amxsmall.model.folder import Location, Stored
 from amxsmall.model.network import Network
-from amxsmall.model.weights import new_head
+from amxsmall.model.weights import Arrays, new_head
 from amxsmall.tasks.annotation import Annotations, FieldKind, PredictionOptions, rounded
 from amxsmall.tasks.columns import as_pairs, as_texts, check_validation
 from amxsmall.tasks.estimator import HEAD, Estimator, read_all
-from amxsmall.tasks.fine_tuning import FineTuning, Habits, TaskLoss, Training
+from amxsmall.tasks.fine_tuning import FineTuning, Habits, TaskLoss
 from amxsmall.tasks.holding_out import hold_out
 from amxsmall.tasks.joining import Joining
 from amxsmall.tasks.labels import Labels, is_matrix
@@ -105,27 +105,19 @@ class Classifier(Estimator):
         tuning = FineTuning(start, start.chunks(texts), _loss(known, targets_NC), habits, plan)
         tuning.learn(~held_N, judge if check_texts else None)
         ngrams = NgramModel.fit(list(compress(texts, ~held_N)), targets_NC[~held_N], seed=plan.seed)
-        joining, training = Joining(), Training(len(texts))
-
-        def adopt() -> None:
-            details = {"labels": asdict(known), "joining": asdict(joining)}
-            extras = {f"ngrams.{name}": array for name, array in ngrams.arrays().items()}
-            weights = as_stored(start.weights)
-            self._adopt(Stored(self.task, start.config, start.tokenizer, weights, extras, details))
-
+        joining = Joining()
         if check_texts:
             network_NC = network_scores(tuning.frozen(), check_chunks)
             joining = Joining.fit(known, network_NC, ngrams.scores(check_texts), check_NC)
-            adopt()
-            training.validation = self._evaluate(check_texts, check_sets)
-        if held_N.any():
-            tuning.learn_last(held_N)
-            ngrams = NgramModel.fit(texts, targets_NC, seed=plan.seed)
-        adopt()
-        training.epochs, training.tokens = tuning.epochs, tuning.tokens
-        training.seconds = time.perf_counter() - began
-        self.training_ = training
-        return self
+        return self._finish(
+            tuning,
+            held_N,
+            began,
+            {"labels": asdict(known), "joining": asdict(joining)},
+            (lambda: self._evaluate(check_texts, check_sets)) if check_texts else None,
+            _extras(ngrams),
+            _extras(NgramModel.fit(texts, targets_NC, seed=plan.seed)) if held_N.any() else None,
+        )
 
     @property
     def classes_(self) -> np.ndarray:
@@ -174,7 +166,7 @@ class Classifier(Estimator):
             answers = [names_C[row_C].tolist() for row_C in self._labels.chosen(p_NC)]
         else:
             answers = names_C[p_NC.argmax(axis=1)].tolist()
-        for row in np.flatnonzero(confidence_N < options.min_confidence):
+        for row in np.flatnonzero(confidence_N < (options.min_confidence or 0)):
             answers[row] = None
         columns = {"predicted_label": answers, "confidence": confidence_N.tolist()}
         if options.top_k:
@@ -234,6 +226,10 @@ def network_scores(network: Network, chunks: Chunks) -> np.ndarray:
     N = len(chunks.tokens.bounds) - 1
     rows_N1 = np.bincount(chunks.text, chunks.rows, N).astype(np.float32)[:, None]
     return network.head(pool(sums_KD, chunks.text, N) / rows_N1, HEAD).data
+
+
+def _extras(ngrams: NgramModel) -> Arrays:
+    return {f"ngrams.{name}": array for name, array in ngrams.arrays().items()}
 
 
 def _loss(labels: Labels, targets_NC: np.ndarray) -> TaskLoss:

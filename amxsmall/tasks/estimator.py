@@ -1,8 +1,9 @@
 """What the task models share: scikit-learn's conventions, saving, and reading texts with the network."""
 
 import inspect
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -14,9 +15,10 @@ from amxsmall.errors import NotFittedError, UsageError
 from amxsmall.kernels import backend
 from amxsmall.model import folder
 from amxsmall.model.chunks import Chunks, Reading, runs
-from amxsmall.model.folder import Location, Stored
+from amxsmall.model.folder import Location, Stored, as_stored
 from amxsmall.model.network import Network
-from amxsmall.tasks.fine_tuning import Plan
+from amxsmall.model.weights import Arrays
+from amxsmall.tasks.fine_tuning import FineTuning, Plan, Training
 
 BATCH_TOKENS = 1536  # Enough to hide the cost of the calls, and few enough to stay in cache.
 HEAD = "head"
@@ -28,6 +30,7 @@ class Estimator(ABC):
     task: ClassVar[str]
     text_field: str | None = None  # The fields that `amxsmall train` read, for later commands to try first.
     label_field: str | None = None
+    question_field: str | None = None
 
     def __init__(
         self,
@@ -54,12 +57,15 @@ class Estimator(ABC):
     def from_stored(cls, stored: Stored) -> Self:
         model = cls(**stored.details["settings"])
         model.text_field, model.label_field = stored.details["text_field"], stored.details["label_field"]
+        model.question_field = stored.details.get("question_field")
         model._adopt(stored)
         return model
 
     def save(self, path: Location) -> None:
         """Write a model folder, or replace one, all at once."""
         fields = {"text_field": self.text_field, "label_field": self.label_field}
+        if self.question_field:
+            fields["question_field"] = self.question_field
         settings = {name: _plain(value) for name, value in self.get_params().items()}
         stored = self._fitted()
         folder.save(replace(stored, details=stored.details | fields | {"settings": settings}), path)
@@ -89,13 +95,44 @@ class Estimator(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         """Packed weights suit one processor, so whoever unpickles packs their own."""
-        kept = (*self.get_params(), "text_field", "label_field", "_stored", "training_")
+        kept = (*self.get_params(), "text_field", "label_field", "question_field", "_stored", "training_")
         return {name: value for name, value in vars(self).items() if name in kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "_stored" in state:
             self._adopt(state["_stored"])
+
+    def _finish(
+        self,
+        tuning: FineTuning,
+        held_N: np.ndarray,
+        began: float,
+        details: dict[str, Any],
+        validate: Callable[[], dict[str, Any]] | None,
+        extras: Arrays | None = None,
+        last_extras: Arrays | None = None,
+    ) -> Self:
+        """The end of `fit`: be scored on the held-out rows, and only then learn them.
+
+        `last_extras` have seen those rows, and take the place of `extras`, which have not.
+        """
+        start, scores = tuning.start, {}
+
+        def adopt(extras: Arrays | None) -> None:
+            weights = as_stored(start.weights)
+            self._adopt(Stored(self.task, start.config, start.tokenizer, weights, extras or {}, details))
+
+        if validate:
+            adopt(extras)
+            scores = validate()
+        if held_N.any():
+            tuning.learn_last(held_N)
+        adopt(last_extras or extras)
+        self.training_ = Training(
+            len(held_N), tuning.epochs, tuning.tokens, time.perf_counter() - began, scores
+        )
+        return self
 
     def _adopt(self, stored: Stored) -> None:
         """Become this model. A fitted model is nothing but what its folder would hold."""

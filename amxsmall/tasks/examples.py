@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from amxsmall.errors import DataError
-from amxsmall.tasks.answers import ANSWERING, Answer, checked_answers, checked_question, unpacked_answers
+from amxsmall.tasks.answers import Answer, checked_answers, unpacked_answers
+from amxsmall.tasks.asking import ANSWERING, checked_question
 from amxsmall.tasks.classifier import Classifier
 from amxsmall.tasks.extractor import Extractor
 from amxsmall.tasks.label_cells import read_labels, unpacked
@@ -68,7 +69,7 @@ def read_examples(
 
 
 def _ask_questions(row: Row, named: Fields) -> bool:
-    """A question with no passage beside it, or with a label in the place of answers, is a text like any."""
+    """A question that is named as the text, or has a label in the place of answers, is to be classified."""
 
     def has(names: Sequence[str]) -> bool:
         return any(has_field(row.fields, name) for name in names)
@@ -78,7 +79,7 @@ def _ask_questions(row: Row, named: Fields) -> bool:
     if not has(QUESTION_FIELDS) or fold(named.text or "") in QUESTION_FIELDS:
         return False
     if named.label:
-        return fold(named.label) in ANSWER_FIELDS
+        return "answer" in fold(named.label)
     return has(ANSWER_FIELDS) or not has(LABEL_FIELDS + SPAN_FIELDS)
 
 

@@ -14,13 +14,13 @@ from amxsmall.autograd.losses import cross_entropy
 from amxsmall.errors import DataError, UsageError
 from amxsmall.kernels import backend
 from amxsmall.model.chunks import Chunks, Reading, runs
-from amxsmall.model.folder import Stored, as_stored
+from amxsmall.model.folder import Stored
 from amxsmall.model.network import Network
 from amxsmall.model.weights import new_head
 from amxsmall.tasks.annotation import Annotations, FieldKind, PredictionOptions
 from amxsmall.tasks.columns import as_pairs, as_texts, check_validation
 from amxsmall.tasks.estimator import HEAD, Estimator, read_all
-from amxsmall.tasks.fine_tuning import FineTuning, Habits, TaskLoss, Training
+from amxsmall.tasks.fine_tuning import FineTuning, Habits, TaskLoss
 from amxsmall.tasks.holding_out import hold_out
 from amxsmall.tasks.metrics import Span, span_scores
 from amxsmall.tasks.span_finder import Scored, SpanFinder
@@ -76,27 +76,17 @@ class Extractor(Estimator):
             start, chunks, _loss(tagging, tagging.tags(texts, chunks.tokens, rows)), habits, plan
         )
         tuning.learn(~held_N, judge if any(check_rows) else None)
-        finder, training = SpanFinder(), Training(len(texts))
-
-        def adopt() -> None:
-            details = {"tagging": asdict(tagging), "span_finder": asdict(finder)}
-            self._adopt(
-                Stored(self.task, start.config, start.tokenizer, as_stored(start.weights), {}, details)
-            )
-
+        finder = SpanFinder()
         if any(check_rows):
-            finder = SpanFinder.fit(
-                tagging, _scored(tuning.frozen(), start.tokenizer, check_texts), check_rows
-            )
-            adopt()
-            training.validation = self._evaluate(check_texts, check_rows)
-        if held_N.any():
-            tuning.learn_last(held_N)
-        adopt()
-        training.epochs, training.tokens = tuning.epochs, tuning.tokens
-        training.seconds = time.perf_counter() - began
-        self.training_ = training
-        return self
+            scored = _scored(tuning.frozen(), start.tokenizer, check_texts)
+            finder = SpanFinder.fit(tagging, scored, check_rows)
+        return self._finish(
+            tuning,
+            held_N,
+            began,
+            {"tagging": asdict(tagging), "span_finder": asdict(finder)},
+            (lambda: self._evaluate(check_texts, check_rows)) if any(check_rows) else None,
+        )
 
     @property
     def labels_(self) -> list[str]:
@@ -145,7 +135,7 @@ class Extractor(Estimator):
                     "confidence": confidence,
                 }
                 for (start, end, label), confidence in sorted(spans.items())
-                if confidence >= options.min_confidence
+                if confidence >= (options.min_confidence or 0)
             ]
             for text, spans in zip(texts, found, strict=True)
         ]

@@ -19,7 +19,6 @@ from amxsmall.training.optimiser import AdamW, Schedule
 
 log = logging.getLogger(__name__)
 
-BATCH_EXAMPLES = 32
 BATCH_TOKENS = 4096
 EXAMPLE_CHUNKS = 8  # A longer text is several examples, so that a step's memory is bounded.
 PATIENCE_EPOCHS, PATIENCE_STEPS = 5, 500  # Training stops when both pass with no better score.
@@ -43,10 +42,12 @@ class Habits:
     """What suits a task."""
 
     rate: float
-    embedding_rate: float  # As a multiple of `rate`.
+    embedding_rate: float  # As a multiple of `rate`. At 0 the table is frozen.
     token_dropout: float
     channel_dropout: float
     effort: float  # Epochs times the square root of the tokens in one: more data needs fewer passes.
+    muon: bool = False
+    batch_examples: int = 32
 
 
 @dataclass
@@ -70,7 +71,7 @@ class FineTuning:
     """Changes `start.weights`, which include the task's head, in place."""
 
     def __init__(self, start: Start, chunks: Chunks, loss: TaskLoss, habits: Habits, plan: Plan) -> None:
-        self._start, self._chunks, self._task_loss, self._habits, self._plan = (
+        self.start, self._chunks, self._task_loss, self._habits, self._plan = (
             start,
             chunks,
             loss,
@@ -78,17 +79,18 @@ class FineTuning:
             plan,
         )
         self._network = Network.for_training(start.config, start.weights, plan.precision)
+        self._network.weights["embedding"].requires_grad = habits.embedding_rate > 0
         self._rng = np.random.default_rng(plan.seed)
         self._first_chunk = np.flatnonzero(chunks.number % EXAMPLE_CHUNKS == 0)
         self._end_chunk = np.append(self._first_chunk[1:], len(chunks.text))
         self._text = chunks.text[self._first_chunk]
         self._rows = np.add.reduceat(chunks.rows, self._first_chunk)
-        self._owned = np.add.reduceat(chunks.end - chunks.first, self._first_chunk)
+        self._counted = np.add.reduceat(chunks.counted, self._first_chunk)
         self.epochs = self.tokens = 0
 
     def frozen(self) -> Network:
         """The network as it would be saved and run."""
-        return Network.for_inference(self._start.config, as_stored(self._start.weights), "int8")
+        return Network.for_inference(self.start.config, as_stored(self.start.weights), "int8")
 
     def learn(self, wanted_N: np.ndarray, judge: Judge | None) -> None:
         """Train on the wanted texts. Ends with the latest weights that scored as well as any."""
@@ -111,12 +113,12 @@ class FineTuning:
                 if score > best:
                     best, best_epoch, best_step = score, self.epochs, optimiser.steps_done
                 if score >= best - luck(best, count):  # Later weights have settled more.
-                    kept = {name: array.copy() for name, array in self._start.weights.items()}
+                    kept = {name: array.copy() for name, array in self.start.weights.items()}
                 stale_steps = optimiser.steps_done - best_step
                 if self.epochs - best_epoch >= PATIENCE_EPOCHS and stale_steps >= PATIENCE_STEPS:
                     break
         for name, array in kept.items():
-            self._start.weights[name][...] = array
+            self.start.weights[name][...] = array
 
     def learn_last(self, new_N: np.ndarray) -> None:
         """Briefly and gently learn the texts that were held out, among as many of the others."""
@@ -129,22 +131,23 @@ class FineTuning:
 
     def _optimiser(self, steps: int, share: float) -> AdamW:
         rate = self._habits.rate
-        if self._start.pretrained:  # Few rows cannot replace what large steps would make it forget.
+        if self.start.pretrained:  # Few rows cannot replace what large steps would make it forget.
             rate *= np.clip(math.sqrt(len(self._text) / FULL_RATE_EXAMPLES), LEAST_RATE, 1)
         rate = share * (self._plan.rate or rate)
-        schedule = Schedule(steps, rate, {"embedding": rate * self._habits.embedding_rate})
-        return AdamW(self._network.weights, schedule)
+        rates = {"embedding": rate * self._habits.embedding_rate}
+        learning = {name: weight for name, weight in self._network.weights.items() if weight.requires_grad}
+        return AdamW(learning, Schedule(steps, rate, rates, muon=self._habits.muon))
 
     def _batches(self, examples: np.ndarray) -> list[np.ndarray]:
         order = self._rng.permutation(examples)
-        return [order[run] for run in runs(self._rows[order], BATCH_TOKENS, BATCH_EXAMPLES)]
+        return [order[run] for run in runs(self._rows[order], BATCH_TOKENS, self._habits.batch_examples)]
 
     def _run(self, optimiser: AdamW, batches: Sequence[np.ndarray], bar: tqdm) -> float:
         total = 0.0
         steps = train(optimiser, self._loss, batches, seed=self._plan.seed, threads=self._plan.threads)
         for batch, loss in zip(batches, steps, strict=True):
             total += loss
-            self.tokens += int(self._owned[batch].sum())
+            self.tokens += int(self._counted[batch].sum())
             bar.update()
         return total / len(batches)
 
@@ -155,7 +158,7 @@ class FineTuning:
         read = self._chunks.read(chosen)
         # A token that is sometimes hidden must also be told from its context and its shape.
         hidden_T = read.owned_T & (rng.random(len(read.owned_T)) < self._habits.token_dropout)
-        read.batch.ids_T[hidden_T] = self._start.tokenizer.unknown_id
+        read.batch.ids_T[hidden_T] = self.start.tokenizer.unknown_id
         states_TD = self._network.states(read.batch, Dropout(self._habits.channel_dropout, rng))
         return self._task_loss(self._network, states_TD, read, self._text[examples], example_K)
 

@@ -2,11 +2,12 @@
 
 from amxsmall.errors import ModelError
 from amxsmall.model import folder
+from amxsmall.tasks.answerer import Answerer
 from amxsmall.tasks.classifier import Classifier
 from amxsmall.tasks.extractor import Extractor
 
-TaskModel = Classifier | Extractor
-TASKS: dict[str, type[TaskModel]] = {kind.task: kind for kind in (Classifier, Extractor)}
+TaskModel = Classifier | Extractor | Answerer
+TASKS: dict[str, type[TaskModel]] = {kind.task: kind for kind in (Classifier, Extractor, Answerer)}
 
 
 def load(name_or_folder: folder.Location) -> TaskModel:

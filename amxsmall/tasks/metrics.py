@@ -62,7 +62,7 @@ def label_scores(
         "coverage": coverage_table(confidence_N, right_N),
         "mistakes": [
             {"text": texts[row], "true": sorted(true[row], key=str), "predicted": sorted(predicted[row])}
-            for row in _spread(wrong)
+            for row in spread(wrong)
         ],
     }
 
@@ -95,7 +95,7 @@ def span_scores(
         "coverage": coverage_table(confidence_S, right_S),
         "mistakes": [
             {"text": texts[row], "true": quoted(row, true[row]), "predicted": quoted(row, predicted[row])}
-            for row in _spread(np.flatnonzero([t != p for t, p in pairs]))
+            for row in spread(np.flatnonzero([t != p for t, p in pairs]))
         ],
     }
 
@@ -124,6 +124,6 @@ def _commonest(confusions: Counter[tuple[Any, Any]]) -> list[dict[str, Any]]:
     return [{"true": true, "predicted": predicted, "count": count} for (true, predicted), count in ranked]
 
 
-def _spread(rows: np.ndarray) -> list[int]:
+def spread(rows: np.ndarray) -> list[int]:
     """A few from all over, because files are often sorted by label."""
     return rows[:: max(len(rows) // MISTAKES, 1)][:MISTAKES].tolist()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from amxsmall.tasks.answers import ANSWERING
+from amxsmall.tasks.asking import ANSWERING
 from amxsmall.tasks.examples import Fields, read_examples
 from amxsmall.text.rows.options import ReadOptions
 

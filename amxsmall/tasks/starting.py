@@ -12,7 +12,7 @@ from amxsmall.model.chunks import Chunks
 from amxsmall.model.config import Config, preset_named
 from amxsmall.model.weights import Arrays, initial_weights, shapes
 from amxsmall.text.bpe_training import train_bpe
-from amxsmall.text.tokens import Tokenizer
+from amxsmall.text.tokens import Tokenizer, Tokens
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,10 @@ class Start:
 
     def chunks(self, texts: Sequence[str]) -> Chunks:
         tokens = self.tokenizer.encode(texts)
+        self.warn_of_unknown(tokens)
+        return Chunks(tokens, self.tokenizer.start_id)
+
+    def warn_of_unknown(self, tokens: Tokens) -> None:
         unknown = np.count_nonzero(tokens.ids == self.tokenizer.unknown_id) / max(len(tokens.ids), 1)
         if unknown > MOST_UNKNOWN:
             log.warning(
@@ -36,11 +40,16 @@ class Start:
                 "Training from scratch, or from a model distilled on this language, may do better.",
                 100 * unknown,
             )
-        return Chunks(tokens, self.tokenizer.start_id)
 
 
-def choose_start(start: folder.Location | None, preset: str | None, texts: Sequence[str], seed: int) -> Start:
-    """Without `start`, that is `base` where the preset allows."""
+def choose_start(
+    start: folder.Location | None,
+    preset: str | None,
+    texts: Sequence[str],
+    seed: int,
+    task: str | None = None,
+) -> Start:
+    """Without `start`, that is `base` where the preset allows. A model of `task` keeps its head."""
     config = preset_named(preset or "small")
     if start == SCRATCH or (start is None and preset not in (None, "small")):
         tokenizer = train_bpe(texts, config.vocabulary_size, fold_case=config.token_features)
@@ -49,5 +58,5 @@ def choose_start(start: folder.Location | None, preset: str | None, texts: Seque
     stored = folder.load(folder.SHIPPED / "base" if start is None else start)
     if preset and stored.config != replace(config, vocabulary_size=stored.config.vocabulary_size):
         raise UsageError(f"{start} does not have the shape of the preset {preset!r}. Name only one of them.")
-    body = {name: stored.weights[name] for name in shapes(stored.config)}
-    return Start(stored.config, stored.tokenizer, body, True)
+    kept = stored.weights if stored.task == task else shapes(stored.config)
+    return Start(stored.config, stored.tokenizer, {name: stored.weights[name] for name in kept}, True)

@@ -8,7 +8,7 @@ from pytest import approx
 from scipy.special import expit, softmax
 
 from amxsmall.tasks.calibration import fit_weights
-from amxsmall.tasks.holding_out import MOST_ROWS, hold_out
+from amxsmall.tasks.holding_out import MOST_TEXTS, hold_out
 from amxsmall.tasks.joining import MOST_COST, cascade_threshold
 from amxsmall.tasks.metrics import calibration_error, coverage_table, label_scores, span_scores
 from tests.tiny import seeds
@@ -90,4 +90,4 @@ def test_a_missed_span_is_confused_with_what_overlaps_it():
 
 def test_a_large_set_of_small_labels_still_gives_validation_rows():
     rows = np.arange(100_000)
-    assert hold_out(rows.astype(str).tolist(), (rows // 10).tolist(), 0).sum() == MOST_ROWS
+    assert hold_out(rows.astype(str).tolist(), (rows // 10).tolist(), 0).sum() == MOST_TEXTS

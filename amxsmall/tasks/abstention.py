@@ -1,0 +1,78 @@
+"""How sure an Answerer is of a guess, and how sure it must be to give it."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+from amxsmall.tasks.annotation import rounded
+from amxsmall.tasks.calibration import fit_weights
+from amxsmall.tasks.pointing import Guesses
+
+log = logging.getLogger(__name__)
+
+USUAL_FLOOR = 0.25
+_STEP = 1e-4  # Between one written confidence and the next.
+
+
+@dataclass(frozen=True)
+class Abstention:
+    """Confidence is the chance that the guess is an exact match, by a logistic model of its evidence."""
+
+    share_weight: float = 1.0
+    held_weight: float = 1.0
+    bias: float = 1.0
+    min_confidence: float = 0.0
+
+    def confidence(self, guesses: Guesses) -> np.ndarray:
+        share_N, held_N = _evidence(guesses)
+        return rounded(expit(self.share_weight * share_N + self.held_weight * held_N + self.bias))
+
+    def with_usual_floor(self, *, has_unanswerable: bool) -> "Abstention":
+        """For want of held-out rows of both kinds to choose one by."""
+        if not has_unanswerable:
+            log.warning("Every training row has an answer, so the model will not abstain by itself.")
+            return replace(self, min_confidence=0.0)
+        log.warning("Too few rows are held out to learn when to abstain. It will below %s.", USUAL_FLOOR)
+        return replace(self, min_confidence=USUAL_FLOOR)
+
+    @classmethod
+    def fit(
+        cls, guesses: Guesses, scores_N2: np.ndarray, answerable_N: np.ndarray, false_answers: float | None
+    ) -> "Abstention":
+        """`scores_N2` holds the exact match and F1 of each guess, on rows that training has not seen."""
+        evidence = [column_N[:, None] for column_N in _evidence(guesses)]
+        right_N1 = (answerable_N & (scores_N2[:, 0] > 0))[:, None]
+        share_weight, held_weight, bias = fit_weights(evidence, right_N1, [1.0, 1.0], independent=True)
+        fitted = cls(share_weight, held_weight, bias)
+        floor = choose_floor(fitted.confidence(guesses), scores_N2[:, 1], answerable_N, false_answers)
+        return replace(fitted, min_confidence=floor)
+
+
+def choose_floor(
+    confidence_N: np.ndarray, f1_N: np.ndarray, answerable_N: np.ndarray, false_answers: float | None
+) -> float:
+    """The lowest floor that keeps within `false_answers`.
+
+    Without that, the one with the best product of F1 on the answerable rows and silence on the others.
+    The best overall F1 would depend on the share of each kind, and teach a weak model never to answer.
+    """
+    if answerable_N.all():
+        return 0.0
+    floor_F = np.append(0, rounded(np.unique(confidence_N) + _STEP))
+
+    def kept(values_N: np.ndarray) -> np.ndarray:
+        order = np.argsort(confidence_N)
+        return np.append(np.cumsum(values_N[order][::-1])[::-1], 0)[
+            np.searchsorted(confidence_N[order], floor_F)
+        ]
+
+    false_F = kept(~answerable_N) / np.count_nonzero(~answerable_N)
+    if false_answers is not None:
+        return float(floor_F[np.argmax(false_F <= false_answers)])
+    return float(floor_F[np.argmax(kept(f1_N * answerable_N) * (1 - false_F))])
+
+
+def _evidence(guesses: Guesses) -> tuple[np.ndarray, np.ndarray]:
+    return guesses.log_share_N, log_expit(guesses.log_odds_N)

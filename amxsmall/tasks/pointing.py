@@ -1,0 +1,119 @@
+"""Two pointers, to an answer's first and last token. In a chunk with no answer, both go to its marker."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from amxsmall.autograd import Tensor
+from amxsmall.autograd.losses import cross_entropy
+from amxsmall.kernels.jit import kernel
+from amxsmall.model.chunks import Reading
+from amxsmall.model.network import Network
+from amxsmall.tasks.answers import Answer
+from amxsmall.tasks.asking import Pair
+from amxsmall.tasks.estimator import HEAD, read_all
+from amxsmall.tasks.fine_tuning import TaskLoss
+from amxsmall.tasks.question_chunks import LONGEST_ANSWER, QuestionChunks
+from amxsmall.text.tokens import Tokens
+
+POINTERS = 2
+LENGTH_COST = 0.05  # For each token. Unsure pointers would else join the start of one guess to another's end.
+_NEVER = -1e4  # Added to a logit.
+
+
+class Guesses(NamedTuple):
+    """The likeliest span of each passage, whether or not it is likely enough. With no tokens, it is empty."""
+
+    spans_N2: np.ndarray  # Character offsets.
+    log_share_N: np.ndarray  # The span's probability, given that its chunk holds the answer.
+    log_odds_N: np.ndarray  # That the chunk does.
+
+    def texts(self, pairs: Sequence[Pair]) -> list[str]:
+        return [text[a:z] for (text, _), (a, z) in zip(pairs, self.spans_N2.tolist(), strict=True)]
+
+
+def locate(passage: str, answers: Sequence[Answer]) -> tuple[int, int] | None:
+    """The first answer that is in the passage, at the place nearest its `start`, else as whole words."""
+    for text, start in answers:
+        if start is not None and start >= 0 and passage.startswith(text, start):
+            return start, start + len(text)
+        words = r"\s+".join(map(re.escape, text.split()))
+        whole = rf"(?<![0-9A-Za-z]){words}(?![0-9A-Za-z])"
+        if found := list(re.finditer(whole, passage)) or list(re.finditer(whole, passage, re.IGNORECASE)):
+            return found[int(np.argmin([abs(match.start() - (start or 0)) for match in found]))].span()
+    return None
+
+
+def pointer_loss(tokens: Tokens, spans: Sequence[tuple[int, int] | None]) -> TaskLoss:
+    target_N2 = np.full((len(spans), POINTERS), -2)  # No row of a Reading has this token.
+    for row, span in enumerate(spans):
+        first, end = tokens.bounds[row : row + 2]
+        if span:
+            target_N2[row, 0] = first + np.searchsorted(tokens.ends[first:end], span[0], "right")
+            target_N2[row, 1] = first + np.searchsorted(tokens.starts[first:end], span[1]) - 1
+
+    def loss(
+        network: Network, states_TD: Tensor, read: Reading, text_B: np.ndarray, example_K: np.ndarray
+    ) -> Tensor:
+        # A softmax for each chunk, over its L places. Those past its end, or in its question, are barred.
+        marker_K, rows_K = read.batch.bounds[:-1], np.diff(read.batch.bounds)
+        place_L = np.arange(rows_K.max())
+        is_row_KL = place_L < rows_K[:, None]
+        row_KL = marker_K[:, None] + place_L * is_row_KL
+        token_KL = read.token_T[row_KL]
+        barred_KL = np.where((token_KL < 0) & (place_L > 0), _NEVER, 0).astype(np.float32)
+        wanted_2KL = token_KL == target_N2[text_B[example_K]].T[:, :, None]
+        place_2K = wanted_2KL.argmax(axis=2) * wanted_2KL.any(axis=2).all(axis=0)
+        logits_2KL = network.head(states_TD, HEAD)[row_KL].transpose(2, 0, 1) + barred_KL
+        return cross_entropy(logits_2KL.reshape(-1, len(place_L)), place_2K.ravel())
+
+    return loss
+
+
+def guess(network: Network, chunks: QuestionChunks) -> Guesses:
+    """A passage's guess is that of the chunk which gives its own the highest probability."""
+    K, tokens = len(chunks.text), chunks.tokens
+    token_K2, evidence_K2 = np.empty((K, 2), np.int64), np.empty((K, 2))
+    for chosen, read, states_TD in read_all(network, chunks):
+        logits_T2 = network.head(states_TD, HEAD).data
+        token_K2[chosen], evidence_K2[chosen] = best_spans(logits_T2, read.token_T, read.batch.bounds)
+    log_chance_K = evidence_K2[:, 0] - np.logaddexp(0, -evidence_K2[:, 1])
+    best_N = np.lexsort((-log_chance_K, chunks.text))[chunks.number == 0]
+    token_N2, spans_N2 = token_K2[best_N], np.zeros((len(best_N), 2), np.int64)
+    found_N = token_N2[:, 0] >= 0
+    spans_N2[found_N, 0], spans_N2[found_N, 1] = (
+        tokens.starts[token_N2[found_N, 0]],
+        tokens.ends[token_N2[found_N, 1]],
+    )
+    return Guesses(spans_N2, *evidence_K2[best_N].T)
+
+
+@kernel
+def best_spans(
+    logits_T2: np.ndarray, token_T: np.ndarray, bounds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each chunk, the first and last token of its best span, and that span's log share and log odds."""
+    K = len(bounds) - 1
+    token_K2, evidence_K2 = np.full((K, 2), -1), np.full((K, 2), _NEVER)
+    for k in range(K):
+        marker, end = bounds[k], bounds[k + 1]
+        passage = end - np.count_nonzero(token_T[marker:end] >= 0)
+        if passage == end:
+            continue
+        best, best_first, best_last = -np.inf, passage, passage
+        for first in range(passage, end):
+            for last in range(first, min(first + LONGEST_ANSWER, end)):
+                score = logits_T2[first, 0] + logits_T2[last, 1] - LENGTH_COST * (last - first)
+                if score > best:
+                    best, best_first, best_last = score, first, last
+        log_total = 0.0
+        for pointer in range(POINTERS):
+            logits_P = logits_T2[passage:end, pointer]
+            log_total += logits_P.max() + np.log(np.exp(logits_P - logits_P.max()).sum())
+        token_K2[k, 0], token_K2[k, 1] = token_T[best_first], token_T[best_last]
+        evidence_K2[k, 0] = logits_T2[best_first, 0] + logits_T2[best_last, 1] - log_total
+        # Each pointer gives the odds once, so their mean counts.
+        evidence_K2[k, 1] = (log_total - logits_T2[marker].sum()) / POINTERS
+    return token_K2, evidence_K2
