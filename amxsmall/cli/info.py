@@ -35,6 +35,7 @@ def _model_figures(name: str) -> dict[str, Any]:
     from amxsmall.model.weights import body_parameters
     from amxsmall.tasks.answerer import Answerer
     from amxsmall.tasks.classifier import Classifier
+    from amxsmall.tasks.generator import Generator
     from amxsmall.tasks.loading import from_stored
 
     stored, path = folder.load(name), folder.locate(name)
@@ -51,6 +52,11 @@ def _model_figures(name: str) -> dict[str, Any]:
     if stored.task == folder.ENCODER:
         return figures
     model = from_stored(stored, name)
+    if isinstance(model, Generator):
+        settings = ("chat", "min_token_count", "abstention_margin")
+        return (
+            figures | {"window": stored.config.window} | {key: getattr(model.model, key) for key in settings}
+        )
     if isinstance(model, Answerer):
         return figures | {
             "text_field": model.text_field,
@@ -64,4 +70,4 @@ def _model_figures(name: str) -> dict[str, Any]:
 def _shown(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(str, value))
-    return f"{value:,}" if isinstance(value, int) else str(value)
+    return f"{value:,}" if type(value) is int else str(value)

@@ -13,6 +13,8 @@ _HEADLINE = {
     "precision": "precision",
     "recall": "recall",
     "calibration_error": "calibration error",
+    "stop_rate": "stop rate",
+    "loop_rate": "loop rate",
 }
 _BY_KIND = {
     "answerable_exact_match": "exact match, of the answerable",

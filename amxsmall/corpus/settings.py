@@ -26,9 +26,16 @@ class Model:
     @classmethod
     def load(cls, name_or_folder: str) -> "Model":
         from amxsmall.model.folder import fingerprint
+        from amxsmall.tasks.generator import Generator
         from amxsmall.tasks.loading import load
 
         annotator = load(name_or_folder)
+        if isinstance(annotator, Generator):
+            raise UsageError(
+                f"{name_or_folder} is a language model, which writes text and labels no rows. To ask a "
+                "question of a corpus, name the model qa. For one prompt use `amxsmall generate`, and for "
+                "many, Generator.generate in Python."
+            )
         asked = (annotator.question_field or "question") if annotator.task == ANSWERING else None
         return cls(annotator, fingerprint(name_or_folder), annotator.text_field, question_field=asked)
 

@@ -15,7 +15,7 @@ from amxsmall.model.language import TASK, LanguageModel
 from amxsmall.model.sampling import Sampling
 from amxsmall.tasks.answer_scores import answer_scores
 from amxsmall.tasks.answers import checked_answers
-from amxsmall.tasks.columns import as_list
+from amxsmall.tasks.columns import as_list, as_questions
 from amxsmall.tasks.generation_scores import Completion, generation_scores
 from amxsmall.text import chat
 from amxsmall.text.bpe import BytePairTokenizer
@@ -51,7 +51,7 @@ class Generator:
         return vars(self) | {"_packed": {}}
 
     @overload
-    def generate(self, prompts: str, context: str | None = None, **settings: Any) -> str | None: ...  # type: ignore[overload-overlap]
+    def generate(self, prompts: str, context: str | None = None, **settings: Any) -> str | None: ...
 
     @overload
     def generate(self, prompts: Sequence[str], context: Any = None, **settings: Any) -> list[str | None]: ...
@@ -81,17 +81,15 @@ class Generator:
         """The answer in pieces as it is written. An abstention has none."""
         return Stream(self, self._write([prompt], context, abstain, settings))
 
-    def evaluate(self, questions: Any, answers: Any, **settings: Any) -> dict[str, Any]:
-        """Score the answers to (context, question) pairs by SQuAD's rules, with the stop and loop rates."""
-        pairs, answers = as_list(questions, "questions"), as_list(answers, "answers")
+    def evaluate(self, rows: Any, answers: Any, **settings: Any) -> dict[str, Any]:
+        """What `amxsmall eval --json` prints: SQuAD's scores for (context, question) rows, and two rates."""
+        pairs, answers = as_questions(rows), as_list(answers, "answers")
         if len(pairs) != len(answers) or not pairs:
             raise DataError(f"There are {len(pairs)} questions and {len(answers)} rows of answers.")
-        for row, pair in enumerate(pairs):
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
-                raise DataError(f"questions[{row}] is {pair!r:.40}, not a pair, (context, question).")
         true = [[one.text for one in checked_answers(x, f"answers[{row}]")] for row, x in enumerate(answers)]
         contexts, prompts = zip(*pairs, strict=True)
-        done = self.complete(prompts, contexts, **{"max_tokens": ANSWER_TOKENS} | settings)
+        settings.setdefault("max_tokens", ANSWER_TOKENS)
+        done = self.complete(prompts, contexts, **settings)
         return answer_scores([one.answer for one in done], true) | generation_scores(done)
 
     def _write(

@@ -5,23 +5,24 @@ from amxsmall.model import folder
 from amxsmall.tasks.answerer import Answerer
 from amxsmall.tasks.classifier import Classifier
 from amxsmall.tasks.extractor import Extractor
+from amxsmall.tasks.generator import Generator
 
 TaskModel = Classifier | Extractor | Answerer
 TASKS: dict[str, type[TaskModel]] = {kind.task: kind for kind in (Classifier, Extractor, Answerer)}
 
 
-def load(name_or_folder: folder.Location) -> TaskModel:
+def load(name_or_folder: folder.Location) -> TaskModel | Generator:
     """A trained model. It can be pickled, to go to other processes."""
     return from_stored(folder.load(name_or_folder), name_or_folder)
 
 
-def from_stored(stored: folder.Stored, name_or_folder: folder.Location) -> TaskModel:
+def from_stored(stored: folder.Stored, name_or_folder: folder.Location) -> TaskModel | Generator:
     if stored.task == folder.ENCODER:
         raise ModelError(
             f"{name_or_folder} is a starting point with no task yet. "
             f"Train it first: amxsmall train FILE --from {name_or_folder} -o MODEL"
         )
     try:
-        return TASKS[stored.task].from_stored(stored)
+        return (Generator if stored.task == Generator.task else TASKS[stored.task]).from_stored(stored)
     except (ValueError, LookupError, TypeError) as error:
         raise folder.damaged(folder.locate(name_or_folder) / folder.CONFIG, error) from error

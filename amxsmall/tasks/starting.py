@@ -58,5 +58,16 @@ def choose_start(
     stored = folder.load(folder.SHIPPED / "base" if start is None else start)
     if preset and stored.config != replace(config, vocabulary_size=stored.config.vocabulary_size):
         raise UsageError(f"{start} does not have the shape of the preset {preset!r}. Name only one of them.")
+    if stored.config.causal:
+        stored = _looking_both_ways(stored)
     kept = stored.weights if stored.task == task else shapes(stored.config)
     return Start(stored.config, stored.tokenizer, {name: stored.weights[name] for name in kept}, True)
+
+
+def _looking_both_ways(stored: folder.Stored) -> folder.Stored:
+    """A task has the whole text, so a language model may see as far ahead as it saw behind."""
+    config = replace(stored.config, causal=False, window=2 * stored.config.window)
+    new = {
+        name: np.zeros(shape, np.float32) for name, shape in shapes(config).items() if name.endswith(".after")
+    }
+    return replace(stored, config=config, weights=stored.weights | new)
