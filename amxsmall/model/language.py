@@ -42,6 +42,9 @@ class LanguageModel:
         if not isinstance(stored.tokenizer, BytePairTokenizer):
             raise ValueError("a language model needs a byte-level tokenizer")
         details = {name: stored.details[name] for name in _DETAILS}
+        for name, kinds in _SETTING_KINDS.items():
+            if not isinstance(details[name], kinds):
+                raise ValueError(f"{name} cannot be {details[name]!r}")
         return cls(stored.config, stored.tokenizer, stored.weights, stored.extras["token_counts"], **details)
 
     @classmethod
@@ -58,7 +61,13 @@ class LanguageModel:
             raise folder.damaged(folder.locate(name_or_folder) / folder.CONFIG, error) from error
 
 
-_DETAILS = ("chat", "min_token_count", "abstention_margin", "history")
+# People tune these by editing config.json.
+_SETTING_KINDS: dict[str, Any] = {
+    "chat": bool,
+    "min_token_count": int,
+    "abstention_margin": int | float | None,
+}
+_DETAILS = (*_SETTING_KINDS, "history")
 
 
 def readout_input(states_TD: Tensor) -> Tensor:

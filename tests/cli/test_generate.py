@@ -78,6 +78,15 @@ def test_awkward_calls_are_explained(run, arguments, status, message):
     assert bool(out or "no answer" in messages) == (status == 0)
 
 
+def test_an_edited_setting_is_obeyed_or_refused_by_name(run, tmp_path):
+    path = tmp_path / "chat" / "config.json"
+    config = json.loads(path.read_text())
+    path.write_text(json.dumps(config | {"abstention_margin": -99}))
+    assert "finds no answer" in run("generate", "chat", WHO, "--context", SIGNED)[2]
+    path.write_text(json.dumps(config | {"abstention_margin": "2"}))
+    assert "abstention_margin cannot be '2'" in run("generate", "chat", WHO, "--context", SIGNED)[2]
+
+
 def test_eval_info_and_run_know_a_language_model(run, tmp_path):
     rows = [
         {"context": SIGNED, "question": WHO, "answers": ["Ada"]},
