@@ -3,7 +3,7 @@ from hypothesis import HealthCheck, settings
 
 import amxsmall
 from amxsmall.model import folder
-from tests import tiny
+from tests import facts, tiny
 
 # Seeded, so that a failure repeats. No deadline, because the first example pays for compilation.
 settings.register_profile(
@@ -28,3 +28,8 @@ def classifier(tiny_start):
 @pytest.fixture(scope="session")
 def extractor(tiny_start):
     return amxsmall.Extractor(start=tiny_start, epochs=40, learning_rate=0.01).fit(tiny.TEXTS, tiny.SPANS)
+
+
+@pytest.fixture(scope="session")
+def answerer(tiny_start):
+    return amxsmall.Answerer(start=tiny_start, epochs=8, learning_rate=0.01).fit(*facts.questions(500, 0))

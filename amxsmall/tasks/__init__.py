@@ -1,1 +1,1 @@
-"""Classifier and Extractor, with their metrics."""
+"""Classifier, Extractor, Answerer and Generator, with their metrics."""

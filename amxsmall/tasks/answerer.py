@@ -170,7 +170,8 @@ class Answerer(Estimator):
             raise UsageError("--top-k ranks a classifier's labels, and this model answers questions.")
         return {"predicted_answer": "label", "confidence": "number"}
 
-    def annotate(self, texts: Sequence[Pair], options: PredictionOptions) -> Annotations:
+    def annotate(self, texts: Sequence[Any], options: PredictionOptions) -> Annotations:
+        """Each of `texts` is (passage, question)."""
         guesses, confidence_N, tokens = self._read(texts, options.precision)
         floor = self.min_confidence_ if options.min_confidence is None else options.min_confidence
         answers = given_answers(guesses.texts(texts), confidence_N, floor)

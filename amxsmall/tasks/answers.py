@@ -1,6 +1,5 @@
 """Reading the answers to a question, in the shapes that people have them in."""
 
-import ast
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,6 +12,7 @@ from amxsmall.errors import DataError
 from amxsmall.tasks.label_cells import unpacked
 from amxsmall.text.rows.fields import SURROGATE
 
+_PACKED = re.compile(r"""\s*(\[\s*[]{"']|\{\s*["'])""")
 _PRINTED_ARRAY = re.compile(r"array\((\[.*?\])(?:,\s*dtype=[^)]+)?\)", re.DOTALL)
 
 
@@ -45,14 +45,14 @@ def checked_answers(value: Any, place: str, start: Any = None) -> list[Answer]:
     return [Answer(text, _offset(start))] if text else []
 
 
-def unpacked_answers(cell: Any) -> Any:
-    """A table's cell holds an object as JSON, or as pandas prints one whose values are arrays."""
-    if isinstance(cell, str) and cell.lstrip().startswith("{"):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return ast.literal_eval(_PRINTED_ARRAY.sub(r"\1", cell.strip()))
-        listed = unpacked(f"[{cell}]")
-        return listed if isinstance(listed, list) else cell
-    return unpacked(cell)
+def unpacked_answers(cell: str, place: str) -> Any:
+    """A table's cell holds a list or an object as JSON, or as pandas prints it. Any other is plain text."""
+    if not _PACKED.match(cell):
+        return cell
+    for spelling in cell, _PRINTED_ARRAY.sub(r"\1", cell):
+        if isinstance(value := unpacked(f"[{spelling}]"), list):
+            return value[0] if len(value) == 1 else value
+    raise DataError(f"{place}: {cell!r:.60} begins like a list of answers, but is not valid JSON.")
 
 
 def _offset(start: Any) -> int | None:

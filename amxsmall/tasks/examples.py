@@ -11,7 +11,7 @@ from amxsmall.tasks.answers import Answer, checked_answers, unpacked_answers
 from amxsmall.tasks.asking import ANSWERING, checked_question
 from amxsmall.tasks.classifier import Classifier
 from amxsmall.tasks.extractor import Extractor
-from amxsmall.tasks.label_cells import read_labels, unpacked
+from amxsmall.tasks.label_cells import read_labels, unguarded, unpacked
 from amxsmall.tasks.spans import checked_spans
 from amxsmall.tasks.spellings import warn_of_twins
 from amxsmall.text.rows.fields import (
@@ -60,12 +60,27 @@ def read_examples(
     for row in read_rows(files, options):
         if isinstance(row, Reject):
             raise DataError(f"{row.place}: {row.reason}")
-        rows.append(row)
+        rows += _unnested(row)
     if not rows:
         raise DataError(f"{', '.join(files)}: no rows.")
     if task == ANSWERING or (task is None and _ask_questions(rows[0], named)):
         return _questions(rows, named, likely)
     return _labelled(rows, named, likely, task)
+
+
+def _unnested(row: Row) -> list[Row]:
+    """SQuAD's own files are one object, of articles of paragraphs of questions. Places count questions."""
+    match row.fields:
+        case {"data": [{"paragraphs": _}, *_] as articles}:
+            try:
+                paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
+                asked = [{"context": x["context"], **question} for x in paragraphs for question in x["qas"]]
+            except (KeyError, TypeError) as error:
+                raise DataError(
+                    f"{row.place}: it begins like a file of SQuAD's, but is not ({error!r})."
+                ) from None
+            return [Row(fields, f"{split_place(row.place)[0]}:{n}") for n, fields in enumerate(asked, 1)]
+    return [row]
 
 
 def _ask_questions(row: Row, named: Fields) -> bool:
@@ -107,7 +122,10 @@ def _answers(row: Row, field: str) -> list[Answer]:
     if not has_field(row.fields, field):
         raise DataError(f"{row.place}: the row has no field {field!r}. Write [] if it is unanswerable.")
     start = unpacked(field_value(row.fields, "answer_start"))
-    return checked_answers(unpacked_answers(field_value(row.fields, field)), row.place, start)
+    value = field_value(row.fields, field)
+    if isinstance(value, str):
+        value = unpacked_answers(unguarded(value) if field.endswith("predicted_answer") else value, row.place)
+    return checked_answers(value, row.place, start)
 
 
 def _labelled(rows: Sequence[Row], named: Fields, likely: Fields, task: str | None) -> Examples:

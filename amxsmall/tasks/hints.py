@@ -45,23 +45,27 @@ def find_hints(
     for k in range(len(asked_K)):
         first, middle, end = bounds[k] + 1, bounds[k] + 1 + asked_K[k], bounds[k + 1]
         asked_QH, passage_PH = hints_TH[first:middle], hints_TH[middle:end]
-        asked_QH[:, IS_QUESTION] = 1
+        _fill(asked_QH, IS_QUESTION, 1.0)
         if first == middle or middle == end:
             continue
         cosine_PQ = _cosines(table_VD, ids_T[middle:end], ids_T[first:middle])
-        match_PQ = np.maximum(cosine_PQ - UNRELATED, 0) / (1 - UNRELATED)
-        # A token that matches all over the passage, such as "the", says nothing of where to look.
-        rarity_Q = np.log2(1 + 1 / np.maximum(match_PQ.sum(axis=0), 1))
-        share_Q = rarity_Q / rarity_Q.sum()
+        match_PQ, share_Q, covered = _note_matches(cosine_PQ, passage_PH, asked_QH)
         _note_repeats(ids_T[middle:end], ids_T[first:middle], passage_PH, asked_QH)
-        _note_matches(match_PQ, rarity_Q, passage_PH, asked_QH)
         _note_nearby(match_PQ, share_Q, passage_PH)
         best = _note_sentences(match_PQ, share_Q, is_stop_T[middle:end], passage_PH, asked_QH)
-        hints_TH[first - 1 : end, BEST_COVERS] = best
-        hints_TH[first - 1 : end, PASSAGE_COVERS] = (share_Q * asked_QH[:, ASKED_MATCH]).sum()
+        _fill(hints_TH[first - 1 : end], BEST_COVERS, best)
+        _fill(hints_TH[first - 1 : end], PASSAGE_COVERS, covered)
         for number, place in enumerate(KEY_PLACES):
-            passage_PH[:, KEY_WORD + number] = cosine_PQ[:, place % asked_K[k]]
+            for p in range(end - middle):
+                passage_PH[p, KEY_WORD + number] = cosine_PQ[p, place % asked_K[k]]
     return hints_TH
+
+
+@inlined
+def _fill(hints_TH: np.ndarray, column: int, value: float) -> None:
+    """Here as below, a loop stands for an expression on arrays, which Numba is far slower to compile."""
+    for t in range(len(hints_TH)):
+        hints_TH[t, column] = value
 
 
 @inlined
@@ -101,15 +105,28 @@ def _note_repeats(ids_P: np.ndarray, ids_Q: np.ndarray, passage_PH: np.ndarray, 
 
 @inlined
 def _note_matches(
-    match_PQ: np.ndarray, rarity_Q: np.ndarray, passage_PH: np.ndarray, asked_QH: np.ndarray
-) -> None:
-    asked_QH[:, ASKED_RARITY] = rarity_Q
-    for p in range(len(match_PQ)):
-        for q in range(len(rarity_Q)):
+    cosine_PQ: np.ndarray, passage_PH: np.ndarray, asked_QH: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Returns the matches, each token's share of the question, and the share that the passage matches."""
+    P, Q = cosine_PQ.shape
+    match_PQ, share_Q, total, covered = np.empty((P, Q), np.float32), np.zeros(Q), 0.0, 0.0
+    for q in range(Q):
+        matches = 0.0
+        for p in range(P):
+            match_PQ[p, q] = max(cosine_PQ[p, q] - UNRELATED, 0.0) / (1 - UNRELATED)
+            matches += match_PQ[p, q]
+        # A token that matches all over the passage, such as "the", says nothing of where to look.
+        rarity = asked_QH[q, ASKED_RARITY] = np.log2(1 + 1 / max(matches, 1.0))
+        total += rarity
+        for p in range(P):
             match = match_PQ[p, q]
             asked_QH[q, ASKED_MATCH] = max(asked_QH[q, ASKED_MATCH], match)
             passage_PH[p, MATCH] = max(passage_PH[p, MATCH], match)
-            passage_PH[p, RARE_MATCH] = max(passage_PH[p, RARE_MATCH], match * rarity_Q[q])
+            passage_PH[p, RARE_MATCH] = max(passage_PH[p, RARE_MATCH], match * rarity)
+    for q in range(Q):
+        share_Q[q] = asked_QH[q, ASKED_RARITY] / total
+        covered += share_Q[q] * asked_QH[q, ASKED_MATCH]
+    return match_PQ, share_Q, covered
 
 
 @inlined
@@ -141,11 +158,15 @@ def _note_sentences(
         for q in range(Q):
             found_Q[q] = max(found_Q[q], match_PQ[p, q])
         if is_stop_P[p] or p == P - 1:
-            covered = (share_Q * found_Q).sum()
-            passage_PH[first : p + 1, SENTENCE_COVERS] = covered
-            if covered > best:
-                best = covered
-                asked_QH[:, ASKED_IN_BEST] = found_Q
-            found_Q[:], first = 0, p + 1
-    passage_PH[:, SENTENCE_RANK] = (passage_PH[:, SENTENCE_COVERS] / best) ** 2
+            covered = 0.0
+            for q in range(Q):
+                covered += share_Q[q] * found_Q[q]
+            _fill(passage_PH[first : p + 1], SENTENCE_COVERS, covered)
+            for q in range(Q):
+                if covered > best:
+                    asked_QH[q, ASKED_IN_BEST] = found_Q[q]
+                found_Q[q] = 0
+            first, best = p + 1, max(best, covered)
+    for p in range(P):
+        passage_PH[p, SENTENCE_RANK] = (passage_PH[p, SENTENCE_COVERS] / best) ** 2
     return best

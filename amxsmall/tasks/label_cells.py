@@ -40,6 +40,11 @@ def unpacked(value: Any) -> Any:
     return value or None
 
 
+def unguarded(prediction: str) -> str:
+    """Without the quote that `run` puts before a formula, for the sake of spreadsheets."""
+    return prediction[1:] if prediction.startswith("'") and FORMULA.match(prediction[1:]) else prediction
+
+
 def read_labels(values: Sequence[Any], places: Sequence[str], field: str) -> list[str | list[str]]:
     """From unpacked values. Always text, so that 1 in a JSON file and 1 in a CSV file are one label."""
     if are_flags(values):
@@ -53,9 +58,7 @@ def read_labels(values: Sequence[Any], places: Sequence[str], field: str) -> lis
         name = _name(value, place)
         if has_lists and name.startswith("["):
             raise DataError(f"{place}: other rows hold lists, but {name!r:.40} is not one. {LIST_ADVICE}")
-        if field.endswith("predicted_label") and name.startswith("'") and FORMULA.match(name[1:]):
-            name = name[1:]  # `run` put the quote there, for the sake of spreadsheets.
-        labels.append(name)
+        labels.append(unguarded(name) if field.endswith("predicted_label") else name)
 
     counts = Counter(name for row in labels for name in ([row] if isinstance(row, str) else row))
     warn_of_twins(counts)

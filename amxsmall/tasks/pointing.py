@@ -8,7 +8,7 @@ import numpy as np
 
 from amxsmall.autograd import Tensor
 from amxsmall.autograd.losses import cross_entropy
-from amxsmall.kernels.jit import kernel
+from amxsmall.kernels.jit import inlined, kernel
 from amxsmall.model.chunks import Reading
 from amxsmall.model.network import Network
 from amxsmall.tasks.answers import Answer
@@ -98,8 +98,9 @@ def best_spans(
     K = len(bounds) - 1
     token_K2, evidence_K2 = np.full((K, 2), -1), np.full((K, 2), _NEVER)
     for k in range(K):
-        marker, end = bounds[k], bounds[k + 1]
-        passage = end - np.count_nonzero(token_T[marker:end] >= 0)
+        marker, passage, end = bounds[k], bounds[k], bounds[k + 1]
+        while passage < end and token_T[passage] < 0:
+            passage += 1
         if passage == end:
             continue
         best, best_first, best_last = -np.inf, passage, passage
@@ -108,12 +109,19 @@ def best_spans(
                 score = logits_T2[first, 0] + logits_T2[last, 1] - LENGTH_COST * (last - first)
                 if score > best:
                     best, best_first, best_last = score, first, last
-        log_total = 0.0
-        for pointer in range(POINTERS):
-            logits_P = logits_T2[passage:end, pointer]
-            log_total += logits_P.max() + np.log(np.exp(logits_P - logits_P.max()).sum())
+        log_total = _log_total(logits_T2[passage:end, 0]) + _log_total(logits_T2[passage:end, 1])
         token_K2[k, 0], token_K2[k, 1] = token_T[best_first], token_T[best_last]
         evidence_K2[k, 0] = logits_T2[best_first, 0] + logits_T2[best_last, 1] - log_total
         # Each pointer gives the odds once, so their mean counts.
-        evidence_K2[k, 1] = (log_total - logits_T2[marker].sum()) / POINTERS
+        evidence_K2[k, 1] = (log_total - logits_T2[marker, 0] - logits_T2[marker, 1]) / POINTERS
     return token_K2, evidence_K2
+
+
+@inlined
+def _log_total(logits_P: np.ndarray) -> float:
+    top, total = logits_P[0], 0.0
+    for logit in logits_P:
+        top = max(top, logit)
+    for logit in logits_P:
+        total += np.exp(logit - top)
+    return top + np.log(total)

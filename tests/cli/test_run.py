@@ -101,3 +101,15 @@ def test_a_reader_that_leaves_early_gets_no_traceback(tmp_path):
         process.stdout.readline()
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "-"])
+def test_a_named_rejects_file_is_replaced_only_by_rejects(tmp_path, amxsmall_run, out):
+    (tmp_path / "mine.jsonl").write_text("notes\n")
+    write_corpus(tmp_path / "in.jsonl", 10)
+    status, _, messages = amxsmall_run(f"in.jsonl -o {out} --rejects mine.jsonl")
+    assert status == 0 and "mine.jsonl is older than this run" in messages
+    assert (tmp_path / "mine.jsonl").read_text() == "notes\n"
+    write_corpus(tmp_path / "in.jsonl", 10, bad_every=4)
+    amxsmall_run(f"in.jsonl -o {out} --rejects mine.jsonl")
+    assert [reject["line"] for reject in read_jsonl("mine.jsonl")] == [4, 8]
