@@ -1,26 +1,34 @@
 """Generation on one core, with random weights and the full readout: latency, and tokens/s in a batch.
 
-Times are of Generator.complete, from text to text. A decoding step is the difference between a call that
-writes many tokens and one that writes a single token, which is the time to the first token.
+    python bench/generation.py [--preset NAME] [--precisions int8 fp32]
+
+The first token is timed from text to text, through Generator.complete. Then answers of 128 tokens are
+written in turns of 8 steps, with G taken between the turns, and a step is an eighth of the median turn.
+A step is the body, the readout, the bans and the choice of a token. Times are CPU time.
 """
 
 from speed_setup import race  # isort: split
 
 import argparse
-import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from amxsmall import Generator
 from amxsmall.kernels import backend
 from amxsmall.model.config import PRESETS
+from amxsmall.model.decoding import PackedModel
+from amxsmall.model.generation import START, Draft, write
 from amxsmall.model.language import LanguageModel
+from amxsmall.model.sampling import Sampling
 from amxsmall.model.weights import body_parameters, initial_weights
 from amxsmall.text.bpe import FIRST_MERGED_ID, BytePairTokenizer
 
-CHOICES = {
+TURNS, STEPS = 16, 8
+CHOICES: dict[str, dict[str, Any]] = {
     "greedy": {},
     "sampled": {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.02, "no_repeat": 4},
     "top-p": {"top_p": 0.95},  # The dearest: random weights leave most of the vocabulary in play.
@@ -36,40 +44,39 @@ def untrained(preset: str) -> LanguageModel:
     return LanguageModel(config, BytePairTokenizer(merges), weights, counts_V)
 
 
-def measure(
-    generator: Generator, count: int, length: int, choices: list[str], args: argparse.Namespace
-) -> None:
-    config, rng = generator.model.config, np.random.default_rng(0)
-    operations = 2 * (body_parameters(config) + math.prod(generator.model.weights["embedding"].shape))
+def measure(generator: Generator, count: int, length: int, choices: list[str]) -> None:
+    model, rng = generator.model, np.random.default_rng(0)
+    operations = 2 * (body_parameters(model.config) + model.weights["embedding"].size)
     prompts = ["".join(rng.choice(list("abcdefg "), length - 1)) for _ in range(count)]
-    written = {}
-
-    def write(name: str) -> None:
-        done = generator.complete(prompts, max_tokens=args.tokens, **CHOICES[name])
-        written[name] = sum(len(one.ids) + one.stopped for one in done)
-
-    ways = {name: partial(write, name) for name in choices}
-    seconds, G = race(ways | {"first": partial(generator.complete, prompts, max_tokens=1)}, args.rounds)
+    first = race({"first": partial(generator.complete, prompts, max_tokens=1)}, 3)[0]["first"]
+    packed = PackedModel.pack(model.config, model.weights, generator.precision)
     for name in choices:
-        rate = (written[name] - count) / (seconds[name] - seconds["first"])
+        drafts = [Draft(n, np.array([START, *text.encode()])) for n, text in enumerate(prompts)]
+        steps = write(model, packed, drafts, Sampling(TURNS * STEPS, **CHOICES[name]), count)
+        # The first turn, which reads the prompts, is the race's warm-up.
+        seconds, G = race({"turn": partial(_turn, steps)}, TURNS - 1)
+        step, tokens = seconds["turn"] / STEPS, sum(len(draft.ids) + draft.stopped for draft in drafts)
+        rate, overall = tokens / (TURNS * STEPS * step), tokens / (first + (TURNS * STEPS - 1) * step)
         print(
-            f"| {generator.precision} | {count} | {length} | {name} | {1e3 * seconds['first']:.1f} "
-            f"| {1e3 * count / rate:.2f} | {rate:,.0f} | {rate * operations / G:.2f} "
-            f"| {written[name] / seconds[name] * operations / G:.2f} | {G / 1e9:.0f} |",
+            f"| {generator.precision} | {count} | {length} | {name} | {1e3 * first:.1f} | {1e3 * step:.2f} "
+            f"| {rate:,.0f} | {rate * operations / G:.2f} | {overall * operations / G:.2f} | {G / 1e9:.0f} |",
             flush=True,
         )
+
+
+def _turn(steps: Iterator[list[Draft]]) -> None:
+    for _ in range(STEPS):
+        next(steps)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--preset", choices=PRESETS, default="paper")
-    parser.add_argument("--precisions", nargs="+", choices=("int8", "bf16", "fp32"), default=["int8", "fp32"])
+    parser.add_argument("--precisions", nargs="+", choices=("int8", "bf16", "fp32"), default=["int8"])
     parser.add_argument("--choices", nargs="+", choices=CHOICES, default=list(CHOICES))
-    parser.add_argument("--tokens", type=int, default=128, help="in each answer")
-    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     model = untrained(args.preset)
-    print(f"{args.preset} on {backend.current().name}, answers of {args.tokens} tokens\n")
+    print(f"{args.preset} on {backend.current().name}, answers of {TURNS * STEPS} tokens\n")
     print(
         "| precision | prompts | prompt tokens | choice | first token, ms | a step, ms | tokens/s "
         "| in G | in G, prompts included | G, GFLOP/s |\n" + "| --- " * 10 + "|"
@@ -78,7 +85,7 @@ def main() -> None:
         generator = Generator(model, precision=precision)
         for count, choices in (1, args.choices[:1]), (64, args.choices):
             for length in 16, model.config.window:
-                measure(generator, count, length, choices, args)
+                measure(generator, count, length, choices)
 
 
 if __name__ == "__main__":
