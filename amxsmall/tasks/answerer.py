@@ -218,8 +218,9 @@ def _guess(network: Network, tokenizer: Tokenizer, pairs: Sequence[Pair]) -> tup
     sizes_N = np.array([len(passage) + len(question) for passage, question in pairs], int)
     guesses, tokens = Guesses(np.zeros((len(pairs), 2), np.int64), *np.zeros((2, len(pairs)))), 0
     for block in runs(sizes_N, BLOCK_CHARACTERS):
-        chunks = QuestionChunks(pairs[block[0] : block[-1] + 1], tokenizer, network.weights["embedding"].data)
-        for whole, part in zip(guesses, guess(network, chunks), strict=True):
+        some = pairs[block[0] : block[-1] + 1]
+        chunks = QuestionChunks(some, tokenizer, network.weights["embedding"].data)
+        for whole, part in zip(guesses, guess(network, chunks, some), strict=True):
             whole[block] = part
         tokens += int(chunks.counted.sum())
     return guesses, tokens

@@ -1,6 +1,7 @@
 """Two pointers, to an answer's first and last token. In a chunk with no answer, both go to its marker."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -72,7 +73,7 @@ def pointer_loss(tokens: Tokens, spans: Sequence[tuple[int, int] | None]) -> Tas
     return loss
 
 
-def guess(network: Network, chunks: QuestionChunks) -> Guesses:
+def guess(network: Network, chunks: QuestionChunks, pairs: Sequence[Pair]) -> Guesses:
     """A passage's guess is that of the chunk which gives its own the highest probability."""
     K, tokens = len(chunks.text), chunks.tokens
     token_K2, evidence_K2 = np.empty((K, 2), np.int64), np.empty((K, 2))
@@ -82,12 +83,26 @@ def guess(network: Network, chunks: QuestionChunks) -> Guesses:
     log_chance_K = evidence_K2[:, 0] - np.logaddexp(0, -evidence_K2[:, 1])
     best_N = np.lexsort((-log_chance_K, chunks.text))[chunks.number == 0]
     token_N2, spans_N2 = token_K2[best_N], np.zeros((len(best_N), 2), np.int64)
-    found_N = token_N2[:, 0] >= 0
-    spans_N2[found_N, 0], spans_N2[found_N, 1] = (
-        tokens.starts[token_N2[found_N, 0]],
-        tokens.ends[token_N2[found_N, 1]],
-    )
+    for row in np.flatnonzero(token_N2[:, 0] >= 0).tolist():
+        first, last = token_N2[row]
+        spans_N2[row] = whole_words(pairs[row][0], int(tokens.starts[first]), int(tokens.ends[last]))
     return Guesses(spans_N2, *evidence_K2[best_N].T)
+
+
+def whole_words(text: str, start: int, end: int) -> tuple[int, int]:
+    """Widen a span that cuts a word. Scripts without capitals are left alone, as many have no blanks."""
+
+    def cuts(at: int) -> bool:
+        if not 0 < at < len(text):
+            return False
+        before, after = map(unicodedata.category, text[at - 1 : at + 1])
+        return after == "Mn" or (before in ("Lu", "Ll", "Mn") and after in ("Lu", "Ll"))
+
+    while cuts(start):
+        start -= 1
+    while cuts(end):
+        end += 1
+    return start, end
 
 
 @kernel

@@ -20,7 +20,8 @@ from amxsmall.text.rows.reader import Row, read_rows
 Rows = list[dict[str, Any]]
 
 SENTENCES_KEPT = 2
-WHOLE_ROWS = 50_000  # Of train_roundtrip, in the second stage.
+WHOLE_ROWS = 40_000  # Of train_roundtrip, in the second stage.
+MISMATCHED_ROWS = 6_000
 FALSE_ANSWERS = 0.42  # On 338 held-out rows. That leaves three standard errors below one half.
 SENTENCE = re.compile(r".+?(?:(?<=\w\w[.?!])\s+(?=[A-Z])|$)", re.DOTALL)
 
@@ -47,9 +48,10 @@ def main() -> None:
 
     # Most of what there is to learn is in the sentences that look like the question, at half the tokens.
     train("short", map(shortened, original + paraphrased), "--from", "base", "--epochs", 2)
+    rng = random.Random(0)
     train(
         "qa",
-        original + random.Random(0).sample(paraphrased, min(WHOLE_ROWS, len(paraphrased))),
+        original + rng.sample(paraphrased, WHOLE_ROWS) + mismatched(original + paraphrased, rng),
         *("--from", args.work / "short", "--epochs", 1, "--learning-rate", 0.0015),
         *("--false-answers", FALSE_ANSWERS),
     )
@@ -72,6 +74,21 @@ def shortened(row: dict[str, Any]) -> dict[str, Any]:
         for a in answers
     ]
     return {"context": "".join(s[0] for s in kept), "question": row["question"], "answers": answers}
+
+
+def mismatched(rows: Rows, rng: random.Random) -> Rows:
+    """Questions with the wrong passage, half of them from nearby and so of the same article.
+
+    SQuAD's passages are all on the subject of their question. Most passages of a corpus are not.
+    """
+    made: Rows = []
+    while len(made) < MISMATCHED_ROWS:
+        number = rng.randrange(len(rows))
+        other = number - rng.randrange(20, 100) if len(made) % 2 else rng.randrange(len(rows))
+        row, context = rows[number], rows[other]["context"]
+        if row["answers"] and row["answers"][0]["text"].lower() not in context.lower():
+            made.append({"context": context, "question": row["question"], "answers": []})
+    return made
 
 
 def stems(text: str) -> set[str]:

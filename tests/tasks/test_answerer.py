@@ -11,6 +11,7 @@ from amxsmall.errors import DataError, NotFittedError, UsageError
 from amxsmall.model import folder
 from amxsmall.tasks import answerer as answerer_module
 from amxsmall.tasks.annotation import PredictionOptions
+from amxsmall.tasks.pointing import whole_words
 from amxsmall.tasks.question_chunks import LONGEST_ANSWER, QuestionChunks
 from tests import facts
 
@@ -104,6 +105,21 @@ def test_an_answer_is_a_slice_of_its_passage(answerer, passage, question):
     assert span is not None or not passage.strip()
     if span is not None:
         assert passage[span["start"] : span["end"]] == span["text"] != "" and 0 <= span["confidence"] <= 1
+
+
+@pytest.mark.parametrize(
+    ("text", "piece", "expected"),
+    [
+        ("by Ortega.", "teg", "Ortega"),
+        ("the cafe\u0301 opened", "cafe", "cafe\u0301"),
+        ("Zu\u0308rich", "rich", "Zu\u0308rich"),
+        ("the 1990s", "1990", "1990"),
+        ("東京に行く", "京", "京"),
+    ],
+)
+def test_an_answer_does_not_cut_a_word(text, piece, expected):
+    start, end = whole_words(text, text.index(piece), text.index(piece) + len(piece))
+    assert text[start:end] == expected
 
 
 def test_an_empty_passage_has_no_answer(answerer):
