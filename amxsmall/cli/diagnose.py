@@ -88,7 +88,7 @@ def _read(sample: "Sample", source: str) -> str:
 
 
 def _section(name: str, finding: "Finding") -> str:
-    parts = [textwrap.fill(finding.summary, _WIDTH - len(_INDENT))]
+    parts = [textwrap.fill(finding.summary, _WIDTH - len(_INDENT), break_on_hyphens=False)]
     if finding.figures:
         figures = [(_words(key), _shown(key, value)) for key, value in finding.figures.items()]
         parts.append("\n".join(table(["", ""], figures)[2:]))

@@ -7,7 +7,7 @@ import pytest
 
 from amxsmall.lab.diagnostics.branches import branch_shares
 from amxsmall.lab.diagnostics.examination import examine
-from amxsmall.lab.diagnostics.expert_use import evenness
+from amxsmall.lab.diagnostics.expert_use import check_expert_use, evenness
 from amxsmall.lab.diagnostics.free_running import check_free_running
 from amxsmall.lab.diagnostics.gains import check_gains, participation_ratio
 from amxsmall.lab.diagnostics.vocabulary import check_vocabulary
@@ -92,6 +92,12 @@ def test_a_router_that_ignores_the_text_is_caught():
     (row,) = findings["expert_use"].rows
     assert row["shares"] == [0.5, 0.5, 0, 0, 0, 0, 0, 0]
     assert (row["effective_experts"], row["routing_entropy"]) == pytest.approx((2, np.log(8)))
+
+
+def test_a_router_that_seldom_varies_is_a_warning():
+    # The copies all make one choice, and outnumber the varied blocks fifteen to one.
+    sample = sample_for(trained().stored(), ["z" * 12] * 250 + TEXTS[:2])
+    assert check_expert_use(trained().network(), list(sample.batches())).verdict == "warning"
 
 
 def test_evenness_does_not_blame_a_router_for_a_small_sample():

@@ -16,7 +16,7 @@ from amxsmall.model.routing import Route
 
 MOST_IN_FIRST_BLOCKS = 0.5
 LEAST_BLOCKS = 16  # Fewer may all be alike by chance.
-COLLAPSED, UNEVEN = 0.1, 0.5  # Of `evenness`.
+COLLAPSED, UNEVEN = 0.1, 0.25  # Of `evenness`. Low, since a sound router keeps one kind of text together.
 
 
 def check_block_length(network: Network, batches: Sequence[Batch]) -> Finding:
@@ -47,7 +47,10 @@ def check_expert_use(network: Network, batches: Sequence[Batch]) -> Finding:
     )
     if worst["evenness"] < COLLAPSED:
         return Finding(
-            "failed", f"{seen} It makes nearly the same choice for all of this text.", figures, rows
+            "failed",
+            f"{seen} It hardly varies its choice. If that holds on varied text, the others are idle.",
+            figures,
+            rows,
         )
     if worst["evenness"] < UNEVEN:
         return Finding(
