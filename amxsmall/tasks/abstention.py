@@ -18,16 +18,14 @@ _STEP = 1e-4  # Between one written confidence and the next.
 
 @dataclass(frozen=True)
 class Abstention:
-    """Confidence is the chance that the guess is an exact match, by a logistic model of its evidence."""
+    """Confidence is the chance that the guess is an exact match: the pointers' own, with Platt's scaling."""
 
-    share_weight: float = 1.0
-    held_weight: float = 1.0
-    bias: float = 1.0
+    weight: float = 1.0
+    bias: float = 0.0
     min_confidence: float = 0.0
 
     def confidence(self, guesses: Guesses) -> np.ndarray:
-        share_N, held_N = _evidence(guesses)
-        return rounded(expit(self.share_weight * share_N + self.held_weight * held_N + self.bias))
+        return rounded(expit(self.weight * _log_odds(guesses) + self.bias))
 
     def with_usual_floor(self, *, has_unanswerable: bool) -> "Abstention":
         """For want of held-out rows of both kinds to choose one by."""
@@ -42,10 +40,8 @@ class Abstention:
         cls, guesses: Guesses, scores_N2: np.ndarray, answerable_N: np.ndarray, false_answers: float | None
     ) -> "Abstention":
         """`scores_N2` holds the exact match and F1 of each guess, on rows that training has not seen."""
-        evidence = [column_N[:, None] for column_N in _evidence(guesses)]
         right_N1 = (answerable_N & (scores_N2[:, 0] > 0))[:, None]
-        share_weight, held_weight, bias = fit_weights(evidence, right_N1, [1.0, 1.0], independent=True)
-        fitted = cls(share_weight, held_weight, bias)
+        fitted = cls(*fit_weights([_log_odds(guesses)[:, None]], right_N1, [1.0], independent=True))
         floor = choose_floor(fitted.confidence(guesses), scores_N2[:, 1], answerable_N, false_answers)
         return replace(fitted, min_confidence=floor)
 
@@ -74,5 +70,7 @@ def choose_floor(
     return float(floor_F[np.argmax(kept(f1_N * answerable_N) * (1 - false_F))])
 
 
-def _evidence(guesses: Guesses) -> tuple[np.ndarray, np.ndarray]:
-    return guesses.log_share_N, log_expit(guesses.log_odds_N)
+def _log_odds(guesses: Guesses) -> np.ndarray:
+    """Of the guess, as the pointers have them."""
+    log_chance_N = np.minimum(guesses.log_share_N + log_expit(guesses.log_odds_N), -_STEP)
+    return log_chance_N - np.log(-np.expm1(log_chance_N))
