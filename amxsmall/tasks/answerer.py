@@ -44,6 +44,7 @@ PRETRAINED = Habits(
     batch_examples=64,
 )
 NEW = replace(PRETRAINED, embedding_rate=5, token_dropout=0.05, effort=3000)
+PRACTISED = replace(PRETRAINED, rate=1e-3)  # For a model that answers already, and has more to forget.
 HINT_SPREAD = 0.15
 HELD_PASSAGES = 600
 BLOCK_CHARACTERS = 1 << 18
@@ -99,7 +100,7 @@ class Answerer(Estimator):
             if not any(check_true):
                 raise DataError("No validation row has an answer, so there is nothing to judge by.")
 
-        start = self._start(pairs, plan.seed)
+        start, habits = self._start(pairs, plan.seed)
         table_VD = start.weights["embedding"]
         chunks = QuestionChunks(pairs, start.tokenizer, table_VD)
         start.warn_of_unknown(chunks.tokens)
@@ -112,7 +113,6 @@ class Answerer(Estimator):
         def judge(network: Network) -> tuple[float, int]:
             return check(network)[1][answerable_N, 1].mean(), int(answerable_N.sum())
 
-        habits = PRETRAINED if start.pretrained else NEW
         tuning = FineTuning(start, chunks, pointer_loss(chunks.tokens, spans), habits, plan)
         tuning.learn(~held_N, judge if answerable_N.any() else None)
         abstention = Abstention()
@@ -191,17 +191,19 @@ class Answerer(Estimator):
             raise UsageError(f"{name} must be a number from 0 to 1, not {value!r}")
         return None if value is None else float(value)
 
-    def _start(self, pairs: Sequence[Pair], seed: int) -> Start:
+    def _start(self, pairs: Sequence[Pair], seed: int) -> tuple[Start, Habits]:
         """A model that answers already keeps its pointers."""
         name = SHIPPED / "qa" if self.start is None and self.preset is None else self.start
         start = choose_start(
             name, self.preset, list(dict.fromkeys(x for pair in pairs for x in pair)), seed, self.task
         )
-        if HINTS_MATRIX not in start.weights:
-            rng, D = np.random.default_rng(seed), start.config.width
-            start.weights.update(new_head(HEAD, D, POINTERS, rng))
-            start.weights[HINTS_MATRIX] = HINT_SPREAD * rng.standard_normal((HINTS, D), np.float32)
-        return replace(start, config=replace(start.config, window=max(start.config.window, WINDOW)))
+        if HINTS_MATRIX in start.weights:
+            return start, PRACTISED
+        rng, D = np.random.default_rng(seed), start.config.width
+        start.weights.update(new_head(HEAD, D, POINTERS, rng))
+        start.weights[HINTS_MATRIX] = HINT_SPREAD * rng.standard_normal((HINTS, D), np.float32)
+        config = replace(start.config, window=max(start.config.window, WINDOW))
+        return replace(start, config=config), PRETRAINED if start.pretrained else NEW
 
     def _evaluate(self, pairs: Sequence[Pair], true: Sequence[Sequence[str]]) -> dict[str, Any]:
         guesses, confidence_N, _ = self._read(pairs, self.precision)

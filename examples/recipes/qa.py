@@ -15,6 +15,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import amxsmall
 from amxsmall.text.rows.reader import Row, read_rows
 
 Rows = list[dict[str, Any]]
@@ -55,6 +56,8 @@ def main() -> None:
         *("--from", args.work / "short", "--epochs", 1, "--learning-rate", 0.0015),
         *("--false-answers", FALSE_ANSWERS),
     )
+    # The first stage is not shipped, so the settings must not name its folder.
+    amxsmall.load(args.work / "qa").set_params(start=None).save(args.work / "qa")
 
 
 def shortened(row: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 import copy
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -163,3 +165,18 @@ def test_from_scratch_the_same_seed_gives_the_same_model():
     models = (amxsmall.Answerer(start="scratch", epochs=1).fit(PAIRS[:30], ANSWERS[:30]) for _ in range(2))
     first, second = (model.certainty(PAIRS[:20]) for model in models)
     assert np.array_equal(first, second) and len(set(first)) > 1
+
+
+def test_the_shipped_model_gives_what_its_page_says():
+    page = (Path(__file__).parents[2] / "docs/answering.md").read_text(encoding="utf-8")
+    *setting_up, first, second = re.search(r"```python\n(.*?)```", page, re.S)[1].splitlines()
+    names = {}
+    exec("\n".join(setting_up), names)
+    for call, expected in (line.split("  # ") for line in (first, second)):
+        assert repr(eval(call, names)) == expected
+
+
+def test_a_few_rows_are_enough_because_training_starts_from_the_shipped_model():
+    model = amxsmall.Answerer().fit(*facts.questions(20, 4)).set_params(min_confidence=0)
+    lease = "The lease was signed by Maria Ortega on 3 May 2021."
+    assert model.predict([lease], "Who signed the lease?") == ["Maria Ortega"]
