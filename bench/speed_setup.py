@@ -22,7 +22,7 @@ from amxsmall.autograd.layers import pool
 from amxsmall.autograd.losses import cross_entropy
 from amxsmall.model import folder
 from amxsmall.model.chunks import Chunks
-from amxsmall.model.config import PRESETS, Config
+from amxsmall.model.config import DENSE_PRESETS, PRESETS, Config
 from amxsmall.model.network import Dropout, Network
 from amxsmall.model.weights import Arrays, body_parameters, initial_weights, new_head
 from amxsmall.tasks.estimator import HEAD
@@ -42,7 +42,7 @@ Work = Callable[[], object]
 def parser(description: str | None) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     made.add_argument("data", type=Path, help="holds classify/banking77 and classify/newsgroups20")
-    made.add_argument("--presets", nargs="+", choices=PRESETS, default=list(PRESETS))
+    made.add_argument("--presets", nargs="+", choices=PRESETS, default=list(DENSE_PRESETS))
     made.add_argument("--rows", nargs="+", choices=FILES, default=list(FILES))
     made.add_argument("--rounds", type=int, default=5)
     return made

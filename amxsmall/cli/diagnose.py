@@ -7,12 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from amxsmall.cli.pictures import check_picture
-from amxsmall.cli.reading import add_reading_arguments, read_options
 from amxsmall.cli.report import Report
+from amxsmall.cli.sampled_text import add_sample_arguments, sampled_text
 from amxsmall.cli.scores import table
-from amxsmall.cli.values import count
-from amxsmall.errors import UsageError
-from amxsmall.text.rows.options import ReadOptions
 
 if TYPE_CHECKING:
     from amxsmall.lab.diagnostics.finding import Finding
@@ -25,29 +22,22 @@ _GENERATIONS_SHOWN = 4
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a model folder, or the name of a shipped model")
-    add("file", metavar="FILE", nargs="?", help="rows of text like the model's (default: bundled prose)")
-    add("--text", metavar="FIELD", help="where the text is (default: the obvious field)")
-    add("--tokens", metavar="N", type=count, default=12_000, help="about how many to read (default: 12000)")
+    add_sample_arguments(parser, "rows of text like the model's", tokens=12_000)
     add("--plot", metavar="FILE", type=Path, help="draw the loss, branches and routing: .png, .svg or .pdf")
-    add_reading_arguments(parser)
 
 
 def execute(args: argparse.Namespace) -> Report:
     from amxsmall.lab.diagnostics.examination import examine
     from amxsmall.lab.diagnostics.plot import draw, new_figure
-    from amxsmall.lab.diagnostics.sample import PROSE, read_sample
     from amxsmall.model import folder
     from amxsmall.model.language import TASK, LanguageModel
 
-    if args.file is None and (args.text or read_options(args) != ReadOptions()):
-        raise UsageError("--text and the reading flags describe a FILE, and none is given.")
     if args.plot:
         check_picture(args.plot)
     figure = new_figure() if args.plot else None  # A missing matplotlib should not wait for the checks.
     stored = folder.load(args.model)
     language = LanguageModel.load(args.model) if stored.task == TASK else None
-    file, field = (str(PROSE), "text") if args.file is None else (args.file, args.text)
-    sample = read_sample(stored, file, read_options(args), field, args.tokens)
+    sample = sampled_text(args, stored)
     findings = examine(sample, language)
     if figure:
         draw(findings, language.history.get("curve", []) if language else [], figure)

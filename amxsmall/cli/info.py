@@ -8,7 +8,9 @@ from amxsmall.cli.report import Report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", nargs="?", help="a model folder, or base")
+    parser.add_argument(
+        "model", metavar="MODEL", nargs="?", help="a model folder, or the name of a shipped model"
+    )
 
 
 def execute(args: argparse.Namespace) -> Report:
@@ -32,23 +34,29 @@ def execute(args: argparse.Namespace) -> Report:
 
 def _model_figures(name: str) -> dict[str, Any]:
     from amxsmall.model import folder
-    from amxsmall.model.weights import body_parameters
+    from amxsmall.model.weights import body_parameters, readout_parameters
     from amxsmall.tasks.answerer import Answerer
     from amxsmall.tasks.classifier import Classifier
     from amxsmall.tasks.generator import Generator
     from amxsmall.tasks.loading import from_stored
 
     stored, path = folder.load(name), folder.locate(name)
+    readout = readout_parameters(stored.config, stored.weights, tied=stored.task == Generator.task)
     figures = {
         "model": str(path),
         "task": stored.task,
         "body_parameters": body_parameters(stored.config),
+        "readout_parameters": readout,
+        "active_parameters": body_parameters(stored.config) + readout,
         "stored_parameters": sum(array.size for array in stored.weights.values()),
         "bytes": sum((path / file).stat().st_size for file in folder.FILES),
         "width": stored.config.width,
         "layers": list(stored.config.layers),
         "vocabulary_size": stored.config.vocabulary_size,
     }
+    if experts := stored.config.experts:
+        figures |= {"experts": experts.count, "chosen_experts": experts.chosen}
+        figures |= {"shared_experts": experts.shared, "block": experts.block, "routing": experts.routing}
     if stored.task == folder.ENCODER:
         return figures
     model = from_stored(stored, name)

@@ -25,6 +25,9 @@ COMMANDS: tuple[str, ...] = (
     "roofline",
     "distil",
     "pretrain",
+    "posttrain",
+    "grow",
+    "probe",
     "label",
     "synthesize",
 )

@@ -1,20 +1,16 @@
 """Measure one core's products, copies and calls, and the speed to expect of each preset."""
 
 import argparse
-import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from amxsmall.cli.pictures import check_picture
 from amxsmall.cli.report import Report
-from amxsmall.corpus.cores import ONE_THREAD
-from amxsmall.errors import UsageError
 
 if TYPE_CHECKING:
     from amxsmall.lab.roofline import Roofline
-
-PICTURES = (".png", ".svg", ".pdf")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,11 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Report:
-    if args.plot and args.plot.suffix.lower() not in PICTURES:
-        raise UsageError(f"--plot {args.plot}: the name must end in one of {', '.join(PICTURES)}.")
-    if args.plot and not args.plot.parent.is_dir():
-        raise UsageError(f"--plot {args.plot}: there is no folder {args.plot.parent}.")
-    os.environ.update(ONE_THREAD)  # Before NumPy is imported, so that its product is one core's too.
+    if args.plot:
+        check_picture(args.plot)
     from amxsmall.lab.roofline import measure
     from amxsmall.lab.roofline_plot import draw, new_figure
 

@@ -70,12 +70,12 @@ def describe(scores: Scores) -> str:
 
 def describe_answers(scores: Scores) -> list[str]:
     """It needs only what `answer_scores` gives. A model with a floor of confidence adds the rest."""
-    by_kind = ([name, _figure(scores[key])] for key, name in _BY_KIND.items())
+    by_kind = ([name, figure(scores[key])] for key, name in _BY_KIND.items())
     by_floor = (
         [
             f"{row['min_confidence']:.4f}"
             + " (in use)" * (row["min_confidence"] == scores["min_confidence"]),
-            *(_figure(row[key]) for key in _BY_FLOOR),
+            *(figure(row[key]) for key in _BY_FLOOR),
         ]
         for row in scores.get("coverage", ())
     )
@@ -85,25 +85,25 @@ def describe_answers(scores: Scores) -> list[str]:
 def describe_mistakes(scores: Scores) -> list[str]:
     lines = ["", "Some mistakes:"] if scores.get("mistakes") else []
     for mistake in scores.get("mistakes", ()):
-        lines.append(f"  {_shown(mistake['text'])}")
+        lines.append(f"  {one_line(mistake['text'])}")
         for key in "true", "predicted":
-            lines.append(f"    {key + ':':<11}{_shown('; '.join(map(str, mistake[key]))) or '(none)'}")
+            lines.append(f"    {key + ':':<11}{one_line('; '.join(map(str, mistake[key]))) or '(none)'}")
     return lines
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
     """A blank line, then the first column to the left and the others to the right. Nothing if no rows."""
-    cells = [[_shown(str(cell)) for cell in row] for row in (header, *rows)]
+    cells = [[one_line(str(cell)) for cell in row] for row in (header, *rows)]
     first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
     lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in cells]
     return ["", *lines] if len(cells) > 1 else []
 
 
-def _figure(value: float | None) -> str:
+def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
-def _shown(text: str) -> str:
+def one_line(text: str) -> str:
     """One short line, without the control characters that a terminal would obey."""
     line = " ".join("".join(c if c.isprintable() else " " for c in text[: 10 * _TEXT_WIDTH]).split())
     return line if len(line) <= _TEXT_WIDTH else line[: _TEXT_WIDTH - 3] + "..."

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODEL",
         help="a model to start from, or scratch (default: base; for questions, qa)",
     )
-    add("--preset", metavar="NAME", help="small (the default) or paper, which starts from scratch")
+    add("--preset", metavar="NAME", help="small (the default); from scratch: paper, small-moe, paper-moe")
     add("--epochs", type=count, metavar="N", help="the most passes (default: by the amount of text)")
     add("--learning-rate", type=positive, metavar="RATE", help="the peak (default: what suits the task)")
     add("--seed", type=whole, default=0, metavar="N", help="(default: 0)")

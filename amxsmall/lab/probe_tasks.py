@@ -23,7 +23,7 @@ _DIGITS = ord("0") + np.arange(10)  # A byte's id is its value, and digits are n
 
 
 def _held_out_sums() -> np.ndarray:
-    """About a tenth of all pairs, with a + b and b + a on the same side. A formula, so that it never moves."""
+    """About a tenth of the pairs, with a + b and b + a on one side. A formula, so that it never moves."""
     low, high = np.sort(np.indices((100, 100)), axis=0)
     return (low >= 10) & ((100 * low + high) ** 3 % 10007 % 10 == 0)
 

@@ -15,7 +15,7 @@ from amxsmall.kernels import backend
 from amxsmall.kernels.memory import keep_freed_memory
 from amxsmall.lab import roofline_rates as rates
 from amxsmall.lab.roofline_rates import Copy, Product
-from amxsmall.model.config import PRESETS, Config
+from amxsmall.model.config import DENSE_PRESETS, Config
 from amxsmall.model.network import Batch, Network
 from amxsmall.model.weights import body_parameters, initial_weights, shapes
 
@@ -51,12 +51,12 @@ def measure(patience: float = 0.02) -> Roofline:
     keep_freed_memory()
     # The NumPy backend's products are references, which nobody would run for speed.
     table = backend.NUMBA if backend.current() is backend.NUMPY else backend.current()
-    matrices = dict.fromkeys(shape for config in PRESETS.values() for shape in _matrices(config))
+    matrices = dict.fromkeys(shape for config in DENSE_PRESETS.values() for shape in _matrices(config))
     products = [x for shape in matrices for rows in ROWS for x in rates.products(rows, *shape, patience)]
     copies = [rates.copy(size, patience) for size in COPY_BYTES]
     expected, measured = {}, {}
     with backend.using(table.name):
-        for name, config in PRESETS.items():
+        for name, config in DENSE_PRESETS.items():
             hollow = replace(config, width=16, head_width=16, mlp_width=64)
             expected[name] = expect(config, table, products, copies, _batch_seconds(hollow, 1, patience))
             measured[name] = BATCH_TOKENS / _batch_seconds(config, BATCH_TOKENS, 10 * patience)

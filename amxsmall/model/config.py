@@ -77,7 +77,7 @@ class Config:
         return (self.window - 1, 0) if self.causal else (self.window // 2, self.window // 2)
 
 
-PRESETS = {
+DENSE_PRESETS = {
     "small": Config(
         vocabulary_size=8192,
         width=128,
@@ -101,8 +101,11 @@ PRESETS = {
         window=256,
     ),
 }
-PRESETS["small-moe"] = replace(PRESETS["small"], experts=Experts(count=16, chosen=4, block=32))
-PRESETS["paper-moe"] = replace(PRESETS["paper"], experts=Experts(count=128, chosen=4))
+PRESETS = DENSE_PRESETS | {
+    # Task rows are short, and a block must be shorter than a row to be routed at all.
+    "small-moe": replace(DENSE_PRESETS["small"], experts=Experts(count=16, chosen=4, block=32)),
+    "paper-moe": replace(DENSE_PRESETS["paper"], experts=Experts(count=128, chosen=4)),
+}
 
 
 def preset_named(name: str) -> Config:

@@ -50,6 +50,12 @@ def body_parameters(config: Config) -> int:
     return sum(used.values())
 
 
+def readout_parameters(config: Config, weights: Arrays, tied: bool) -> int:
+    """Those that turn the body's output into an answer: a task's heads, or the whole embedding if `tied`."""
+    heads = sum(array.size for name, array in weights.items() if name.endswith((".matrix", ".bias")))
+    return heads + tied * config.vocabulary_size * config.width
+
+
 def initial_weights(config: Config, rng: np.random.Generator) -> Arrays:
     # Each branch starts as a small change to the stream that it joins.
     weights, quiet = {}, _TABLE_SPREAD / math.sqrt(2 * len(config.layers))

@@ -4,7 +4,7 @@ import logging
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count, pairwise
+from itertools import accumulate, count, pairwise
 from pathlib import Path
 from random import Random
 from typing import Any, Literal
@@ -14,6 +14,8 @@ import numpy as np
 from amxsmall.errors import DataError
 from amxsmall.lab.probe_tasks import Probe, ProbeTasks
 from amxsmall.recipes.cloze import clozes
+from amxsmall.recipes.conversations import Turn, turns_of
+from amxsmall.recipes.passages import sentences
 from amxsmall.recipes.sources import Source
 from amxsmall.recipes.token_files import ANSWER, GIVEN, TEXT, Document, TokenFile, write_token_file
 from amxsmall.text.bpe import BytePairTokenizer
@@ -31,17 +33,37 @@ class Ingredient(Source):
 
     path: str = ""
     probe: Probe | None = None
-    use: Literal["text", "cloze"] = "text"
+    use: Literal["text", "cloze", "chat"] = "text"
     weight: float = 1.0  # Its share of the tokens, against the weights of the others.
     answer_weight: float = 1.0  # In the loss, an answer's token counts as so many tokens of text.
+    # These two apply to chat rows.
+    unanswerable: bool = True  # False leaves out the questions that have no answer.
+    answer_characters: int | None = None  # Longer answers end after the last whole sentence that fits.
 
     def __post_init__(self) -> None:
         if bool(self.path) == bool(self.probe):
             raise ValueError("a source needs either path or probe")
+        if not self.is_chat and (self.answer_characters or not self.unanswerable):
+            raise ValueError('unanswerable and answer_characters apply only with use = "chat"')
+        if self.is_chat and self.text:
+            raise ValueError('text applies only with use = "text" or "cloze"')
+
+    @property
+    def is_chat(self) -> bool:
+        return bool(self.path) and self.use == "chat"
 
     @property
     def name(self) -> str:
-        return self.probe or (self.path if self.use == "text" else f"{self.path} ({self.use})")
+        return self.probe or (f"{self.path} (cloze)" if self.use == "cloze" else self.path)
+
+    def conversations(self, data: Path) -> Iterator[tuple[bool, list[Turn]]]:
+        """Each with whether it is held out, which goes by its passage, since many questions share one."""
+        for turns in map(turns_of, self.rows(data)):
+            if self.unanswerable or turns[0].answers:
+                yield is_held_out(turns[0].passage or turns[0].prompt), turns
+
+    def held_out_turns(self, data: Path) -> Iterator[Turn]:
+        return (turns[0] for held_out, turns in self.conversations(data) if held_out)
 
 
 def is_held_out(text: str) -> bool:
@@ -56,6 +78,7 @@ class Tokenised:
         self, source: Ingredient, data: Path, tokenizer: BytePairTokenizer, length: int, cache: Path
     ) -> None:
         made_from: list[Any] = [source.fingerprint(data), source.text, source.use, tokenizer.merges, length]
+        made_from += [source.unanswerable, source.answer_characters] * source.is_chat
         self.fingerprint = digest(made_from)
         folder, V = cache / self.fingerprint, tokenizer.vocabulary_size
         if not (folder / "training").exists():
@@ -75,8 +98,7 @@ class Tokenised:
         self.training, self.held_out = TokenFile(folder / "training", V), TokenFile(folder / "held_out", V)
         if not len(self.training):
             raise DataError(
-                f"{source.name}: nothing is left to train on. A source needs a document to hold out, "
-                "and at least one more."
+                f"{source.name}: nothing is left to train on, after what is held out or too long. Add rows."
             )
 
     def __getitem__(self, number: int) -> Document:
@@ -115,6 +137,9 @@ def _documents(
     source: Ingredient, data: Path, tokenizer: BytePairTokenizer, length: int
 ) -> Iterator[tuple[bool, Document]]:
     """Each with whether it is held out. The first text always is, so that a small source has one."""
+    if source.is_chat:
+        yield from _chats(source, data, tokenizer, length)
+        return
     for number, text in enumerate(filter(str.strip, source.documents(data))):
         made = _clozes(text, tokenizer) if source.use == "cloze" else _pieces(text, tokenizer, length)
         held_out = number == 0 or is_held_out(text)
@@ -139,3 +164,35 @@ def _clozes(text: str, tokenizer: BytePairTokenizer) -> Iterator[Document]:
         role_T = np.where(is_answer_T, ANSWER, GIVEN)
         role_T[breaks[0] : breaks[-1]] = TEXT
         yield Document(ids_T, role_T)
+
+
+def _chats(
+    source: Ingredient, data: Path, tokenizer: BytePairTokenizer, length: int
+) -> Iterator[tuple[bool, Document]]:
+    """Cutting a conversation would teach a wrong answer or a wrong stop, so a long one is left out."""
+    left_out = total = 0
+    for held_out, turns in source.conversations(data):
+        exchanges = [
+            Exchange(with_passage(turn.prompt, turn.passage), _taught(turn, source.answer_characters))
+            for turn in turns
+        ]
+        (ids_T, is_answer_T), total = conversation_ids(tokenizer, exchanges), total + 1
+        if len(ids_T) > length or any(exchange.answer == "" for exchange in exchanges):
+            left_out += 1
+        else:
+            yield held_out, Document(ids_T, np.where(is_answer_T, ANSWER, GIVEN))
+    if left_out:
+        limit = " or, in their first sentence, answer_characters" if source.answer_characters else ""
+        log.warning(
+            "%s: left out %d of %d rows, which exceed document_tokens%s.", source.name, left_out, total, limit
+        )
+
+
+def _taught(turn: Turn, characters: int | None) -> str | None:
+    """Empty if not even one sentence fits."""
+    answer = turn.answers[0] if turn.answers else None
+    if answer is None or characters is None or len(answer) <= characters:
+        return answer
+    parts = sentences(answer)
+    ends = accumulate(len(part) + 1 for part in parts)
+    return " ".join(part for part, end in zip(parts, ends, strict=True) if end <= characters + 1)

@@ -7,12 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from amxsmall.recipes.token_files import Document
-
 
 class Documents(Protocol):
-    def __getitem__(self, number: int) -> Document: ...
-
     def order(self, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
         """Numbers of documents with their lengths, without end."""
 
@@ -38,7 +34,8 @@ def batches(
     for stretch in stretches:
         behind = [(0.0, source) for source in sorted(stretch.weights)]
         for _ in range(stretch.steps):
-            rows, room = [], room + batch_tokens
+            rows: list[tuple[int, int]] = []
+            room += batch_tokens
             while waiting[source := behind[0][1]][1] <= room or not rows:
                 (document, length), waiting[source] = waiting[source], next(orders[source])
                 rows.append((source, document))

@@ -33,13 +33,12 @@ class Census:
     def tokens(self) -> int:
         return sum(self.source_tokens.values())
 
-    def added_to(self, history: dict[str, Any], stage: dict[str, Any]) -> dict[str, Any]:
+    def added_to(self, history: dict[str, Any]) -> dict[str, Any]:
         """A model's history, after one more stage of training."""
         return history | {
             "tokens": history.get("tokens", 0) + self.tokens,
             "source_tokens": dict(Counter(history.get("source_tokens", {})) + Counter(self.source_tokens)),
             "sums_seen": sorted({*history.get("sums_seen", ()), *self.sums_seen}),
-            "stages": [*history.get("stages", ()), stage],
         }
 
 
@@ -62,7 +61,7 @@ class Pantry:
         self._files = {
             one: Tokenised(one, data, tokenizer, length, cache) for one in self.ingredients if one.path
         }
-        self.sources = [
+        self.sources: list[Lessons | Tokenised] = [
             Lessons(self._tasks, one.probe, seed) if one.probe else self._files[one]
             for one in self.ingredients
         ]
@@ -79,20 +78,19 @@ class Pantry:
 
     def census(self, batches: Iterable[np.ndarray], config: Config) -> Census:
         counts_V, first_blocks = np.zeros(config.vocabulary_size, np.int64), 0
-        tokens, sums = dict.fromkeys((one.name for one in self.ingredients), 0), set()
+        tokens, sums = dict.fromkeys((one.name for one in self.ingredients), 0), set[str]()
+        block = config.experts.block if config.experts else 0
         for rows_N2 in batches:
             documents = self.read(rows_N2)
             ids_T, role_T = map(np.concatenate, zip(*documents, strict=True))
             counts_V += np.bincount(ids_T[role_T != GIVEN], minlength=len(counts_V))
-            for source, (own_T, _) in zip(rows_N2[:, 0], documents, strict=True):
-                tokens[self.ingredients[source].name] += len(own_T)
-                first_blocks += min(len(own_T), config.experts.block) if config.experts else 0
-            real = [
-                own_T
-                for s, (own_T, _) in zip(rows_N2[:, 0], documents, strict=True)
-                if self.ingredients[s].path
-            ]
-            sums.update(sums_in(np.concatenate(real), self._tokenizer) if real else ())
+            lengths_N = [len(document.ids_T) for document in documents]
+            sources = [self.ingredients[number] for number in rows_N2[:, 0]]
+            for source, length in zip(sources, lengths_N, strict=True):
+                tokens[source.name] += length
+                first_blocks += min(length, block)
+            is_text_T = np.repeat([bool(source.path) for source in sources], lengths_N)
+            sums.update(sums_in(ids_T[is_text_T], self._tokenizer))
         return Census(counts_V, tokens, first_blocks, sorted(sums))
 
     @cached_property

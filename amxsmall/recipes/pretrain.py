@@ -14,7 +14,7 @@ from amxsmall.errors import UsageError
 from amxsmall.model import folder
 from amxsmall.model.config import Config
 from amxsmall.model.language import LanguageModel
-from amxsmall.model.weights import Arrays, initial_weights
+from amxsmall.model.weights import initial_weights
 from amxsmall.recipes.grow import optimiser_state_of
 from amxsmall.recipes.next_token import every_token
 from amxsmall.recipes.pantry import Census, Pantry
@@ -33,6 +33,52 @@ TOKENS_FOR_AN_EXPERT_PARAMETER = 502  # tau, as Diamos measured it.
 _COMPILING_STEPS, _TIMED_STEPS = 2, 10
 
 
+class Pretraining:
+    """A recipe's first weights and its tokenised sources."""
+
+    def __init__(
+        self, recipe: Recipe, data: Path, work: Path, threads: int = 1, start: folder.Location | None = None
+    ) -> None:
+        for source in recipe.ingredients:
+            source.check(data)
+        self._recipe, self._work, self._threads = recipe, work, threads
+        self.model = _starting_model(recipe, data, work, start)
+        length, cache = recipe.training.document_tokens, work / "tokens"
+        self.pantry = Pantry(recipe.ingredients, data, self.model.tokenizer, length, cache, seed=recipe.seed)
+
+    def stage(self, tokens: int) -> Stage:
+        recipe = self._recipe
+        steps = max(tokens // recipe.training.batch_tokens, 1)
+        shares = [phase.share for phase in recipe.phase]
+        edges = [round(steps * done / sum(shares)) for done in accumulate(shares, initial=0.0)]
+        spans = zip(recipe.phase, pairwise(edges), strict=True)
+        stretches = [self.pantry.stretch(end - first, phase.source) for phase, (first, end) in spans]
+        return Stage(
+            self.model.config,
+            self.pantry,
+            stretches,
+            recipe.training,
+            every_token,
+            recipe.seed,
+            self._threads,
+        )
+
+    def budget(self) -> int:
+        """A machine's speed varies, so minutes become tokens once, and a resumed run reads that figure."""
+        tokens, minutes = self._recipe.budget.tokens, self._recipe.budget.minutes or 0
+        record = self._work / f"tokens-in-{minutes:g}-minutes.json"
+        return tokens or once(record, lambda: int(60 * minutes * self._tokens_per_second()))
+
+    def _tokens_per_second(self) -> float:
+        batch_tokens = self._recipe.training.batch_tokens
+        trial = self.stage((_COMPILING_STEPS + _TIMED_STEPS) * batch_tokens)
+        copies = {name: array.copy() for name, array in self.model.weights.items()}
+        optimiser, loss, _ = trial.learner(copies, np.ones(trial.config.vocabulary_size))
+        steps = train(optimiser, loss, trial.batches(), seed=0, threads=trial.threads)
+        ends = [time.perf_counter() for _ in steps]
+        return batch_tokens / float(np.median(np.diff(ends[_COMPILING_STEPS - 1 :])))
+
+
 def pretrain(
     recipe: Recipe,
     data: Path,
@@ -43,31 +89,8 @@ def pretrain(
 ) -> dict[str, Any]:
     """Write the model to `output`. A second call with the same `work` goes on from the last checkpoint."""
     check_places(output, work)
-    for source in recipe.ingredients:
-        source.check(data)
-    model = _starting_model(recipe, data, work, start)
-    length, cache = recipe.training.document_tokens, work / "tokens"
-    pantry = Pantry(recipe.ingredients, data, model.tokenizer, length, cache, seed=recipe.seed)
-
-    def stage_of(tokens: int) -> Stage:
-        steps, shares = (
-            max(tokens // recipe.training.batch_tokens, 1),
-            [phase.share for phase in recipe.phase],
-        )
-        edges = [round(steps * done / sum(shares)) for done in accumulate(shares, initial=0.0)]
-        spans = zip(recipe.phase, pairwise(edges), strict=True)
-        stretches = [pantry.stretch(end - first, phase.source) for phase, (first, end) in spans]
-        return Stage(model.config, pantry, stretches, recipe.training, every_token, recipe.seed, threads)
-
-    def tokens_in_time() -> int:
-        trial = stage_of((_COMPILING_STEPS + _TIMED_STEPS) * recipe.training.batch_tokens)
-        return int(60 * minutes * _tokens_per_second(trial, model.weights))
-
-    # A machine's speed varies, so minutes become tokens once, and a resumed run reads that figure.
-    minutes = recipe.budget.minutes or 0
-    stage = stage_of(
-        recipe.budget.tokens or once(work / f"tokens-in-{minutes:g}-minutes.json", tokens_in_time)
-    )
+    job = Pretraining(recipe, data, work, threads, start)
+    model, stage = job.model, job.stage(job.budget())
     census = stage.census(work)
     model.token_counts = model.token_counts + census.token_counts
     optimiser, loss, proposal = stage.learner(model.weights, model.token_counts)
@@ -123,15 +146,6 @@ def _vocabulary_sample(recipe: Recipe, data: Path) -> Iterator[str]:
                 break
 
 
-def _tokens_per_second(trial: Stage, weights: Arrays) -> float:
-    copies = {name: array.copy() for name, array in weights.items()}
-    optimiser, loss, _ = trial.learner(copies, np.ones(trial.config.vocabulary_size))
-    ends = [
-        time.perf_counter() for _ in train(optimiser, loss, trial.batches(), seed=0, threads=trial.threads)
-    ]
-    return trial.training.batch_tokens / float(np.median(np.diff(ends[_COMPILING_STEPS - 1 :])))
-
-
 def _expert_figures(config: Config, census: Census, earlier_tokens: int) -> dict[str, Any]:
     if not config.experts:
         return {}
@@ -167,4 +181,5 @@ def _history(before: dict[str, Any], recipe: Recipe, census: Census, record: Log
         }
         for entry in record.entries
     ]
-    return census.added_to(before, {"pretrain": asdict(recipe)}) | {"curve": before.get("curve", []) + curve}
+    stages = [*before.get("stages", ()), {"pretrain": asdict(recipe)}]
+    return census.added_to(before) | {"stages": stages, "curve": before.get("curve", []) + curve}

@@ -1,7 +1,7 @@
 """The keys of a pretraining recipe."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from amxsmall.model.config import Config, Experts, preset_named
 from amxsmall.model.routing import BALANCE
@@ -69,6 +69,11 @@ class Training:
             raise ValueError("document_tokens must be from 2 to batch_tokens")
         if max(self.warm_up, self.decay) > 1:
             raise ValueError("warm_up and decay are shares of the steps, so at most 1")
+
+    def essentials(self) -> dict[str, Any]:
+        """How often a run stops to validate and save does not change what it learns."""
+        idle = ("checkpoint_steps", "validation_tokens")
+        return {key: value for key, value in vars(self).items() if key not in idle}
 
     def schedule(self, steps: int) -> Schedule:
         return Schedule(

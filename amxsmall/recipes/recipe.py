@@ -14,7 +14,7 @@ Table = TypeVar("Table")
 _KIND_NAMES = {int: "a whole number", float: "a number", str: "text in quotes", bool: "true or false"}
 
 
-def zero_or_more(default: float) -> Any:
+def zero_or_more(default: float | None) -> Any:
     """Any other number in a recipe must be above zero, unless its default is zero."""
     return field(default=default, metadata={"may_be_zero": True})
 

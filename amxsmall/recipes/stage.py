@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +89,6 @@ class Stage:
         return record
 
     def _identity(self) -> dict[str, Any]:
-        """How often a run stops to validate and save does not change what it learns."""
         return {
             "data": [source.fingerprint for source in self.pantry.sources],
             "budget": self.steps,
@@ -98,6 +97,6 @@ class Stage:
                 list(map(asdict, self.pantry.ingredients)),
             ],
             "model": asdict(self.config),
-            "training": asdict(replace(self.training, checkpoint_steps=1, validation_tokens=1)),
+            "training": self.training.essentials(),
             "seed": self.seed,
         }

@@ -9,6 +9,7 @@ from amxsmall.autograd.layers import pool
 from amxsmall.autograd.losses import cosine_distance
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.network import Network
+from amxsmall.model.routing import Route, balanced
 from amxsmall.recipes.readings import SHARD_PASSAGES
 from amxsmall.teacher.encoder import Reading
 from amxsmall.text.tokens import Tokenizer
@@ -44,12 +45,13 @@ class Imitation:
         self._network, self._chunks, self._readings = network, chunks, readings
 
     def __call__(self, chosen: np.ndarray, rng: np.random.Generator) -> Tensor:
-        token_loss, sentence_loss = self.distances(chosen)
-        return token_loss + sentence_loss
+        routes: list[Route] = []
+        token_loss, sentence_loss = self.distances(chosen, routes)
+        return balanced(token_loss + sentence_loss, routes)
 
-    def distances(self, chosen: np.ndarray) -> tuple[Tensor, Tensor]:
+    def distances(self, chosen: np.ndarray, routes: list[Route] | None = None) -> tuple[Tensor, Tensor]:
         read = self._chunks.read(chosen)
-        states_TD = self._network.states(read.batch)
+        states_TD = self._network.states(read.batch, routes=routes)
         token_targets_TE, sentence_targets_NE = self._targets(chosen, read.token_T, read.batch.bounds)
         means_ND = pool(states_TD, read.chunk_T, len(chosen)) * (1 / self._chunks.rows[chosen, None]).astype(
             np.float32

@@ -1,8 +1,7 @@
 """Labelled rows from files, and which task they ask for."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +24,7 @@ from amxsmall.text.rows.fields import (
     text_of,
 )
 from amxsmall.text.rows.options import ReadOptions
-from amxsmall.text.rows.reader import Reject, Row, read_rows
+from amxsmall.text.rows.reader import Row, placed, sound_rows
 from amxsmall.text.rows.row import split_place
 
 log = logging.getLogger(__name__)
@@ -56,13 +55,7 @@ def read_examples(
     files: Sequence[str], options: ReadOptions, named: Fields, likely: Fields, task: str | None = None
 ) -> Examples:
     """`named` fields must be there. `likely` ones are tried before the usual names."""
-    rows = []
-    for row in read_rows(files, options):
-        if isinstance(row, Reject):
-            raise DataError(f"{row.place}: {row.reason}")
-        rows += _unnested(row)
-    if not rows:
-        raise DataError(f"{', '.join(files)}: no rows.")
+    rows = list(sound_rows(files, options))
     if task == ANSWERING or (task is None and _ask_questions(rows[0], named)):
         return _questions(rows, named, likely)
     return _labelled(rows, named, likely, task)
@@ -110,15 +103,15 @@ def _questions(rows: Sequence[Row], named: Fields, likely: Fields) -> Examples:
         raise DataError(f"{rows[0].place}: the passage, the question and the answers each need a field.")
     pairs = []
     for row in rows:
-        with _placed(row):
+        with placed(row):
             pairs.append((text_of(row.fields, text), checked_question(text_of(row.fields, question))))
-    answers = [_answers(row, label) for row in rows]
+    answers = [answers_of(row, label) for row in rows]
     if blank := sum(field_value(row.fields, label) in (None, "") for row in rows):
         log.info("Rows whose %r is blank, which count as unanswerable: %d.", label, blank)
     return Examples(ANSWERING, Fields(text, label, question), pairs, answers)
 
 
-def _answers(row: Row, field: str) -> list[Answer]:
+def answers_of(row: Row, field: str) -> list[Answer]:
     if not has_field(row.fields, field):
         raise DataError(f"{row.place}: the row has no field {field!r}. Write [] if it is unanswerable.")
     start = unpacked(field_value(row.fields, "answer_start"))
@@ -164,13 +157,5 @@ def _field(
 
 
 def _text(row: Row, field: str) -> str:
-    with _placed(row):
+    with placed(row):
         return text_of(row.fields, field)
-
-
-@contextmanager
-def _placed(row: Row) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"{row.place}: {error}") from None

@@ -13,6 +13,7 @@ from amxsmall.autograd import Tensor
 from amxsmall.model.chunks import Chunks, Reading, runs
 from amxsmall.model.folder import as_stored
 from amxsmall.model.network import Dropout, Network
+from amxsmall.model.routing import Route, balanced
 from amxsmall.tasks.starting import Start
 from amxsmall.training.loop import train
 from amxsmall.training.optimiser import AdamW, Schedule
@@ -159,8 +160,11 @@ class FineTuning:
         # A token that is sometimes hidden must also be told from its context and its shape.
         hidden_T = read.owned_T & (rng.random(len(read.owned_T)) < self._habits.token_dropout)
         read.batch.ids_T[hidden_T] = self.start.tokenizer.unknown_id
-        states_TD = self._network.states(read.batch, Dropout(self._habits.channel_dropout, rng))
-        return self._task_loss(self._network, states_TD, read, self._text[examples], example_K)
+        routes: list[Route] = []
+        states_TD = self._network.states(read.batch, Dropout(self._habits.channel_dropout, rng), routes)
+        return balanced(
+            self._task_loss(self._network, states_TD, read, self._text[examples], example_K), routes
+        )
 
 
 def luck(score: float, count: int) -> float:

@@ -1,7 +1,7 @@
 """AdamW with clipping, a warm-up and a decay. A step costs what it touches: other rows are left alone.
 
 Weight decay would touch every row, so it is lazy. Each weight has a clock, the logarithm of all that decay
-has left of it so far, and each row remembers the clock at its last update. It pays the difference at its next.
+has left of it so far, and each row remembers the clock at its last update. At its next, it pays up.
 """
 
 import math

@@ -1,13 +1,15 @@
 """The reader that every command shares."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from amxsmall.errors import DataError
 from amxsmall.text.rows.blocks import read_blocks
 from amxsmall.text.rows.options import ReadOptions
 from amxsmall.text.rows.paths import find_files
 from amxsmall.text.rows.row import Reject, Row
 
-__all__ = ["Reject", "Row", "read_rows"]
+__all__ = ["Reject", "Row", "placed", "read_rows", "sound_rows"]
 
 
 def read_rows(inputs: Sequence[str], options: ReadOptions = ReadOptions()) -> Iterator[Row | Reject]:  # noqa: B008
@@ -18,3 +20,23 @@ def read_rows(inputs: Sequence[str], options: ReadOptions = ReadOptions()) -> It
     for path in find_files(inputs, any_extension=options.format is not None):
         for block in read_blocks(path, options):
             yield from block.rows()
+
+
+def sound_rows(inputs: Sequence[str], options: ReadOptions = ReadOptions()) -> Iterator[Row]:  # noqa: B008
+    """For files that a model learns from, where a bad row is an error and so is having none."""
+    row = None
+    for row in read_rows(inputs, options):
+        if isinstance(row, Reject):
+            raise DataError(f"{row.place}: {row.reason}")
+        yield row
+    if row is None:
+        raise DataError(f"{', '.join(inputs)}: no rows.")
+
+
+@contextmanager
+def placed(row: Row) -> Iterator[None]:
+    """Put the row's file and line before the reason of a DataError."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{row.place}: {error}") from None

@@ -1,0 +1,71 @@
+"""Scoring a language model on the probe tasks, and on repetition in real text."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincinv
+
+from amxsmall.lab.probe_tasks import HELD_OUT_SUMS, OFFSETS, PAIRS, PROBES, Item, Probe, ProbeTasks
+from amxsmall.model.chunks import runs
+from amxsmall.model.language import LanguageModel
+from amxsmall.model.network import Network
+from amxsmall.model.scoring import BATCH_TOKENS, batch_of, predictions
+
+EXAMPLES = 1000
+_FRESH = 1  # A third word in the seed, which no training document's has.
+
+
+def probe(model: LanguageModel, examples: int = EXAMPLES, seed: int = 0) -> dict[str, dict[str, Any]]:
+    tasks, network = ProbeTasks(model.tokenizer, model.token_counts), model.network()
+    sums_N2 = unseen_sums(model.history.get("sums_seen", ()))
+    found: dict[str, dict[str, Any]] = {}
+    # What a model scores that knows the form of the task and nothing else.
+    chance = {"induct": 1 / PAIRS, "shift": 1 / OFFSETS}
+    chance["add"] = np.bincount(sums_N2.sum(axis=1), minlength=1).max() / max(len(sums_N2), 1)
+    for number, name in enumerate(PROBES):
+        items = _questions(tasks, name, examples, sums_N2, np.random.default_rng([seed, number, _FRESH]))
+        right = sum(answered(network, items))
+        found[name] = {
+            "accuracy": right / len(items) if items else None,
+            "chance": float(chance[name]),
+            "n": len(items),
+            "interval": interval(right, len(items)),
+            "trained_tokens": model.history.get("source_tokens", {}).get(name, 0),
+        }
+    return found
+
+
+def unseen_sums(seen: Iterable[str]) -> np.ndarray:
+    """The held-out pairs, less those that the training text happened to spell."""
+    unseen = HELD_OUT_SUMS.copy()
+    for a, b in (map(int, pair.split("+")) for pair in seen):
+        unseen[a, b] = unseen[b, a] = False
+    return np.argwhere(unseen)
+
+
+def answered(network: Network, items: Sequence[Item]) -> list[bool]:
+    """Whether each token of the answer is the likeliest of the whole vocabulary, as greedy decoding needs."""
+    right: list[bool] = []
+    for run in runs(np.array([len(item.given) + len(item.answer) for item in items]), BATCH_TOKENS):
+        batch = batch_of([np.append(items[n].given, items[n].answer) for n in run])
+        given_T = np.repeat([len(items[n].given) for n in run], np.diff(batch.bounds))
+        asked_N = np.flatnonzero(batch.position_T >= given_T)
+        wrong_T = np.zeros(len(batch.ids_T), bool)
+        wrong_T[asked_N] = predictions(network, batch, asked_N)[1] != batch.ids_T[asked_N]
+        right += (~np.logical_or.reduceat(wrong_T, batch.bounds[:-1])).tolist()
+    return right
+
+
+def interval(right: int, n: int) -> tuple[float, float]:
+    """Clopper and Pearson's, which covers the true share at least 95% of the time, even near 0 and 1."""
+    low = betaincinv(right, n - right + 1, 0.025) if right else 0
+    return float(low), float(betaincinv(right + 1, n - right, 0.975) if right < n else 1)
+
+
+def _questions(
+    tasks: ProbeTasks, name: Probe, count: int, sums_N2: np.ndarray, rng: np.random.Generator
+) -> list[Item]:
+    if name == "add":  # A pair that was asked twice would not be fresh.
+        return [tasks.question(name, rng, pair[None]) for pair in rng.permutation(sums_N2)[:count]]
+    return [tasks.question(name, rng, sums_N2) for _ in range(count)]

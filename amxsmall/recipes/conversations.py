@@ -1,0 +1,85 @@
+"""Reading the rows that people keep prompts and answers in, whichever of the usual shapes they have."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from amxsmall.errors import DataError
+from amxsmall.tasks.examples import ANSWER_FIELDS, answers_of
+from amxsmall.tasks.label_cells import unpacked
+from amxsmall.text.rows.fields import field_value, has_field, text_of
+from amxsmall.text.rows.reader import Row, placed
+from amxsmall.text.rows.writer import as_text
+
+MESSAGE_FIELDS = ("messages", "conversations")
+PROMPT_FIELDS = ("instruction", "prompt", "question")
+PASSAGE_FIELDS = ("context", "passage", "input")
+RESPONSE_FIELDS = ("response", "completion", "output")
+_SPEAKERS = {"system": "user", "user": "user", "human": "user", "assistant": "agent", "gpt": "agent"}
+
+
+@dataclass(frozen=True)
+class Turn:
+    prompt: str
+    passage: str
+    answers: tuple[str, ...]  # Alternatives, of which the first is taught. With none, it should abstain.
+
+
+def turns_of(row: Row) -> list[Turn]:
+    def first_of(names: Sequence[str]) -> str | None:
+        return next((name for name in names if has_field(row.fields, name)), None)
+
+    if messages := first_of(MESSAGE_FIELDS):
+        with placed(row):
+            return _dialogue(unpacked(field_value(row.fields, messages)))
+    prompt, answer = first_of(PROMPT_FIELDS), first_of(RESPONSE_FIELDS + ANSWER_FIELDS)
+    if not (prompt and answer):
+        raise DataError(
+            f"{row.place}: the row has no {'answer' if prompt else 'prompt'}. It needs `messages`, or one of "
+            f"{', '.join(PROMPT_FIELDS)} with one of {', '.join(RESPONSE_FIELDS + ANSWER_FIELDS)}. "
+            f'Its fields are {str(list(row.fields))[1:-1]:.200}. For plain text, write use = "text".'
+        )
+    answers = [one.text for one in answers_of(row, answer)] if answer in ANSWER_FIELDS else None
+    with placed(row):
+        passage = next(filter(None, (_optional(row.fields, name) for name in PASSAGE_FIELDS)), "")
+        if answers is None or not (answers or passage):  # Only a passage can lack the answer.
+            answers = [_required(row.fields, answer)]
+        return [Turn(_required(row.fields, prompt), passage, tuple(answers))]
+
+
+def _dialogue(messages: Any) -> list[Turn]:
+    """Whatever was said since the last answer, a system message included, is the next prompt."""
+    if not isinstance(messages, list) or not all(isinstance(message, Mapping) for message in messages):
+        raise DataError('messages must be a list of {"role": ..., "content": ...}.')
+    turns, said = [], []
+    for message in messages:
+        role = as_text(field_value(message, "role") or field_value(message, "from")).strip().lower()
+        if role not in _SPEAKERS:
+            raise DataError(f"a message's role must be system, user or assistant, not {role!r:.40}.")
+        content = field_value(message, "content") or field_value(message, "value")
+        parts = content if isinstance(content, list) else [{"text": content}]
+        if not all(isinstance(part, Mapping) and "text" in part for part in parts):
+            raise DataError("a message may hold only text.")
+        text = "\n".join(_optional(part, "text") for part in parts)
+        if _SPEAKERS[role] == "user":
+            said += [text] if text else []
+        elif said and text:
+            turns.append(Turn("\n\n".join(said), "", (text,)))
+            said = []
+        else:
+            raise DataError("each message of the assistant needs text, and a user's message before it.")
+    if not turns:
+        raise DataError("the messages hold no answer of the assistant.")
+    return turns
+
+
+def _optional(fields: Mapping[str, Any], name: str) -> str:
+    """A spreadsheet turns the answer 42 into a number."""
+    value = field_value(fields, name)
+    return (text_of(fields, name) if isinstance(value, str | list | dict) else as_text(value)).strip()
+
+
+def _required(fields: Mapping[str, Any], name: str) -> str:
+    if not (text := _optional(fields, name)):
+        raise DataError(f"the field {name!r} is empty. Fill it in, or remove the row.")
+    return text

@@ -1,0 +1,128 @@
+"""Post-training: rounds that turn a model which continues text into one that answers, stops and abstains."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from amxsmall.errors import DataError
+from amxsmall.model import folder
+from amxsmall.model.language import LanguageModel
+from amxsmall.recipes.conversations import Turn
+from amxsmall.recipes.next_token import answers_only
+from amxsmall.recipes.pantry import Pantry
+from amxsmall.recipes.posttrain_recipe import Recipe, Round
+from amxsmall.recipes.round_scores import Evaluation, abstention_margin, scores
+from amxsmall.recipes.stage import Stage
+from amxsmall.recipes.work import check_places, once
+from amxsmall.training.checkpoint import digest
+
+log = logging.getLogger(__name__)
+
+
+def posttrain(
+    start: folder.Location,
+    recipe: Recipe,
+    data: Path,
+    output: Path,
+    work: Path,
+    threads: int = 1,
+    on_round: Callable[[dict[str, Any]], None] = lambda row: None,
+) -> dict[str, Any]:
+    """Write the last round's model to `output`, and return the table. `on_round` gets each row at once.
+
+    A round's folder in `work` is named by all that it depends on. So the same call resumes a broken run,
+    and an edited recipe starts again from the first round that differs.
+    """
+    check_places(output, work)
+    model = LanguageModel.load(start)
+    for source in (source for one in recipe.round for source in one.source):
+        source.check(data)
+    tests = {test: test.turns(data) for test in recipe.evaluation}
+    # A bad row of the last round should not wait for the others to be trained.
+    rounds = [_PreparedRound.of(one, recipe, model, data, work) for one in recipe.round]
+    rows, last = [], start
+    for number, prepared in enumerate(rounds, 1):
+        place = work / f"round-{number}-{digest([folder.fingerprint(last), prepared.identity])}"
+        log.info("Round %d of %d: %s", number, len(rounds), prepared.round.name)
+        cost = once(place / "done.json", partial(prepared.run, last, place, threads))
+        last = place / "model"
+        scored = {test.name: _scored(last, test, turns) for test, turns in tests.items()}
+        rows.append({"name": prepared.round.name, **cost, "scores": scored})
+        on_round(rows[-1])
+    folder.save(folder.load(last), output)
+    totals = {key: sum(row[key] for row in rows) for key in ("tokens", "seconds", "cpu_seconds")}
+    return totals | {"rounds": rows}
+
+
+@dataclass(frozen=True)
+class _PreparedRound:
+    round: Round
+    recipe: Recipe
+    pantry: Pantry
+    held_out: list[Turn]
+
+    @classmethod
+    def of(cls, one: Round, recipe: Recipe, model: LanguageModel, data: Path, work: Path) -> "_PreparedRound":
+        pantry = Pantry(
+            one.source,
+            data,
+            model.tokenizer,
+            recipe.training.document_tokens,
+            work / "tokens",
+            seed=recipe.seed,
+            known_counts_V=model.token_counts,
+        )
+        chats = [source for source in pantry.ingredients if one.false_answers and source.is_chat]
+        held_out = [turn for source in chats for turn in source.held_out_turns(data) if not turn.answers]
+        if one.false_answers and not held_out:
+            raise DataError(
+                f"round {one.name!r}: false_answers is set on held-out rows with a passage and no answer. "
+                "Its sources hold too few of those."
+            )
+        return cls(one, recipe, pantry, held_out)
+
+    @property
+    def identity(self) -> list[Any]:
+        sources = [source.fingerprint for source in self.pantry.sources]
+        return [asdict(self.round), self.recipe.training.essentials(), self.recipe.seed, sources]
+
+    def run(self, start: folder.Location, place: Path, threads: int) -> dict[str, Any]:
+        model, cost = LanguageModel.load(start), {"tokens": 0, "seconds": 0.0, "cpu_seconds": 0.0}
+        if self.round.tokens:
+            cost = self._train(model, self.round.tokens, place, threads)
+        if self.round.min_token_count is not None:
+            model.min_token_count = self.round.min_token_count
+        if self.round.false_answers:
+            model.abstention_margin = abstention_margin(model, self.held_out, self.round.false_answers)
+        stage = {"round": asdict(self.round), "training": self.recipe.training.essentials()}
+        model.history["stages"] = [*model.history.get("stages", ()), stage]
+        folder.save(model.stored(), place / "model")
+        return cost
+
+    def _train(self, model: LanguageModel, tokens: int, place: Path, threads: int) -> dict[str, Any]:
+        training = self.recipe.training
+        training = replace(training, learning_rate=self.round.learning_rate or training.learning_rate)
+        stretch = self.pantry.stretch(max(tokens // training.batch_tokens, 1), self.round.source)
+        # Rounds that share a source should not read it in the same order.
+        seed = self.recipe.seed + model.history.get("tokens", 0)
+        stage = Stage(model.config, self.pantry, [stretch], training, answers_only, seed, threads)
+        census = stage.census(place)
+        model.token_counts = model.token_counts + census.token_counts
+        optimiser, loss, _ = stage.learner(model.weights, model.token_counts)
+        checkpoint = stage.checkpoint(place, start=place.name)
+        checkpoint.restore(optimiser)
+        record = stage.run(optimiser, loss, checkpoint, place)
+        model.weights, model.history = folder.as_stored(optimiser.settled()), census.added_to(model.history)
+        model.chat = model.chat or any(source.path and source.use != "text" for source in self.round.source)
+        return {"tokens": census.tokens} | {key: record.total(key) for key in ("seconds", "cpu_seconds")}
+
+
+def _scored(model: Path, test: Evaluation, turns: list[Turn]) -> dict[str, Any]:
+    def score() -> dict[str, Any]:
+        log.info("Scoring %s rows of %s", f"{len(turns):,}", test.name)
+        return scores(LanguageModel.load(model), turns, test.max_tokens)
+
+    return once(model.parent / f"scores-{digest([list(map(asdict, turns)), test.max_tokens])}.json", score)

@@ -1,0 +1,52 @@
+"""The keys of a post-training recipe."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from amxsmall.recipes.ingredients import Ingredient
+from amxsmall.recipes.pretrain_recipe import Training
+from amxsmall.recipes.recipe import zero_or_more
+from amxsmall.recipes.round_scores import Evaluation
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoundIngredient(Ingredient):
+    use: Literal["text", "cloze", "chat"] = "chat"
+
+
+@dataclass(frozen=True)
+class RoundTraining(Training):
+    """Gentler than pretraining: few of a step's tokens are answers, and the rows are read many times."""
+
+    document_tokens: int = 512
+    learning_rate: float = 0.002
+    embedding_rate: float = zero_or_more(0.002)
+    decay: float = zero_or_more(0.7)
+
+
+@dataclass(frozen=True)
+class Round:
+    """What a round does not set stays as the last one left it."""
+
+    name: str
+    source: tuple[RoundIngredient, ...] = ()
+    tokens: int | None = None
+    learning_rate: float | None = None
+    false_answers: float | None = None  # It learns to abstain, and answers this share of the unanswerable.
+    min_token_count: int | None = zero_or_more(None)
+
+    def __post_init__(self) -> None:
+        if bool(self.source) != bool(self.tokens):
+            raise ValueError("source and tokens go together")
+        if self.false_answers and (self.false_answers > 1 or not self.source):
+            raise ValueError("false_answers is a share, at most 1, of the round's own held-out rows")
+        if not self.source and self.min_token_count is None:
+            raise ValueError("a round needs source or min_token_count")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    round: tuple[Round, ...]
+    evaluation: tuple[Evaluation, ...] = ()
+    training: RoundTraining = RoundTraining()
+    seed: int = 0

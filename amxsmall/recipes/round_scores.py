@@ -1,0 +1,53 @@
+"""The evaluation that follows every round: the same rows, decoded greedily, scored by the same rules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from amxsmall.model.language import LanguageModel
+from amxsmall.recipes.conversations import Turn, turns_of
+from amxsmall.recipes.sources import Source
+from amxsmall.tasks.answer_scores import answer_scores
+from amxsmall.tasks.generation_scores import Completion, generation_scores
+from amxsmall.tasks.generator import Generator
+
+SAMPLES = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    name: str
+    path: str
+    max_tokens: int = 128
+
+    def turns(self, data: Path) -> list[Turn]:
+        """The first turn of each row."""
+        return [turns_of(row)[0] for row in Source(path=self.path).rows(data)]
+
+
+def scores(model: LanguageModel, turns: Sequence[Turn], max_tokens: int) -> dict[str, Any]:
+    """A score cannot tell a weak model from a broken one, so some generations come with it."""
+    done = _completed(model, turns, max_tokens=max_tokens)
+    samples = [
+        {"prompt": turns[n].prompt, "answer": done[n].answer, "wanted": list(turns[n].answers)}
+        for n in np.unique(np.linspace(0, len(turns) - 1, SAMPLES, dtype=int))
+    ]
+    figures = answer_scores([one.answer for one in done], [turn.answers for turn in turns])
+    return generation_scores(done) | figures | {"samples": samples}
+
+
+def abstention_margin(model: LanguageModel, unanswerable: Sequence[Turn], false_answers: float) -> float:
+    """The margin at which the model answers that share of the unanswerable rows.
+
+    Greedy decoding alone abstains far too often: abstaining is one token, and answering is spread over many.
+    """
+    leads = [one.lead for one in _completed(model, unanswerable, abstain=False, max_tokens=1)]
+    return round(float(np.quantile(leads, false_answers)), 4)
+
+
+def _completed(model: LanguageModel, turns: Sequence[Turn], **settings: Any) -> list[Completion]:
+    prompts, passages = [turn.prompt for turn in turns], [turn.passage for turn in turns]
+    return Generator(model).complete(prompts, passages, **settings)

@@ -1,0 +1,40 @@
+"""Pretraining speed of `paper` with 8 and 128 experts, against the dense model of the same active size.
+
+A step is all of it: reading, routing, the sampled softmax, backward and AdamW. Times are CPU time.
+"""
+
+from pretraining_setup import tokens_per_second  # isort: split
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from amxsmall.model.config import Experts
+from amxsmall.recipes.ingredients import Ingredient
+from amxsmall.recipes.pretrain_recipe import Budget, Phase, Recipe, Shape, Training
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds pretrain/oanc")
+    parser.add_argument("work", type=Path, help="a folder for the tokenised text")
+    parser.add_argument("--batch-tokens", type=int, default=4096)
+    parser.add_argument("--rounds", type=int, default=9)
+    args = parser.parse_args()
+    dense = Recipe(
+        Budget(100_000_000),
+        (Phase("all", (Ingredient(path="pretrain/oanc"),)),),
+        Shape("paper"),
+        Training(batch_tokens=args.batch_tokens, document_tokens=2048, optimiser="adamw"),
+    )
+    recipes = {"dense": dense}
+    for count in (8, 128):
+        recipes[f"{count} experts"] = replace(dense, model=Shape("paper", experts=Experts(count, 4)))
+    rates, G = tokens_per_second(recipes, args.data, args.work, steps=1, rounds=args.rounds)
+    print(f"G = {G / 1e9:.0f} GFLOP/s")
+    for name, rate in rates.items():
+        print(f"{name:<12}{rate:8,.0f} tokens/s  {rate / rates['dense']:.3f} of dense")
+
+
+if __name__ == "__main__":
+    main()

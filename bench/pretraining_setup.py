@@ -1,0 +1,28 @@
+"""What the pretraining benchmarks share: timing recipes' steps side by side."""
+
+from speed_setup import race  # isort: split
+
+from collections.abc import Mapping
+from itertools import islice
+from pathlib import Path
+
+from amxsmall.recipes.pretrain import Pretraining
+from amxsmall.recipes.pretrain_recipe import Recipe
+from amxsmall.training.loop import train
+
+
+def tokens_per_second(
+    recipes: Mapping[str, Recipe], data: Path, work: Path, *, steps: int, rounds: int, settle: int = 0
+) -> tuple[dict[str, float], float]:
+    """By CPU time, with the recipes taking turns of `steps` whole steps; and G."""
+    ways = {}
+    for name, recipe in recipes.items():
+        job = Pretraining(recipe, data, work)
+        stage = job.stage(recipe.budget.tokens)
+        counts = stage.pantry.census(islice(stage.batches(), 100), stage.config).token_counts
+        optimiser, loss, _ = stage.learner(job.model.weights, counts)
+        running = train(optimiser, loss, stage.batches(), seed=0)
+        list(islice(running, settle))
+        ways[name] = lambda running=running: list(islice(running, steps))
+    seconds, G = race(ways, rounds)
+    return {name: steps * recipes[name].training.batch_tokens / x for name, x in seconds.items()}, G
