@@ -87,8 +87,8 @@ def sums_in(ids_T: np.ndarray, tokenizer: BytePairTokenizer) -> list[str]:
     """The held-out pairs that these tokens spell, as real text may: they are no longer a fair test."""
     found = []
     for plus in np.flatnonzero(np.isin(ids_T, tokenizer.encode(["+", " +"]).ids[[0, -1]])):
-        left, _, right = tokenizer.decode(ids_T[max(plus - 4, 0) : plus + 5].tolist()).partition("+")
-        a, b = left.rstrip()[-2:], right.lstrip()[:2]
+        a = tokenizer.decode(ids_T[max(plus - 4, 0) : plus].tolist()).rstrip()[-2:]
+        b = tokenizer.decode(ids_T[plus + 1 : plus + 5].tolist()).lstrip()[:2]
         if (a + b).isascii() and a.isdigit() and b.isdigit() and HELD_OUT_SUMS[int(a), int(b)]:
             found.append("+".join(sorted([a, b])))
     return found

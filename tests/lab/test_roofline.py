@@ -15,7 +15,7 @@ from amxsmall.kernels import backend
 from amxsmall.lab import roofline, roofline_rates
 from amxsmall.lab.roofline_plot import intensity
 from amxsmall.lab.roofline_rates import Copy, Product
-from amxsmall.model.config import PRESETS, Config
+from amxsmall.model.config import DENSE_PRESETS, Config
 
 # Its matrices are 16 x 48, 16 x 16, 16 x 64 and 32 x 16: 2,560 weights, and 48 gains beside them.
 TINY = Config(9, 16, ("swa",), heads=1, key_value_heads=1, head_width=16, mlp_width=32, window=64)
@@ -76,10 +76,19 @@ def test_caches_are_read_as_linux_lists_them(tmp_path):
 def test_the_report_covers_every_preset_and_precision(run):
     report = run()
     figures = json.loads(json.dumps(report.figures, allow_nan=False))
-    assert list(figures["expected"]) == list(figures["measured_inference_tokens_per_second"]) == list(PRESETS)
+    assert (
+        list(figures["expected"])
+        == list(figures["measured_inference_tokens_per_second"])
+        == list(DENSE_PRESETS)
+    )
     ways = {(x["backend"], x["precision"]) for x in figures["products"] if x["columns"] == 1280}
     assert ways >= {("numpy", "fp32"), (backend.NUMBA.name, "fp32"), (backend.NUMBA.name, "int8")}
-    for wanted in *PRESETS, "256 x 1280", "256 MiB", f"{figures['expected']['paper']['body_parameters']:,}":
+    for wanted in (
+        *DENSE_PRESETS,
+        "256 x 1280",
+        "256 MiB",
+        f"{figures['expected']['paper']['body_parameters']:,}",
+    ):
         assert wanted in report.text
 
 
