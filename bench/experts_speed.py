@@ -1,6 +1,8 @@
 """Pretraining speed of `paper` with 8 and 128 experts, against the dense model of the same active size.
 
 A step is all of it: reading, routing, the sampled softmax, backward and AdamW. Times are CPU time.
+A new router sends nearly every block to the same experts, which would flatter it. So the choices are made
+at random, as a perfectly balanced router's would be: a step then touches as many experts as it can.
 """
 
 from pretraining_setup import tokens_per_second  # isort: split
@@ -8,10 +10,20 @@ from pretraining_setup import tokens_per_second  # isort: split
 import argparse
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
 
 from amxsmall.model.config import Experts
+from amxsmall.model.routing import choose
 from amxsmall.recipes.ingredients import Ingredient
 from amxsmall.recipes.pretrain_recipe import Budget, Phase, Recipe, Shape, Training
+
+
+def choose_at_random(logits, blocks, experts, rng=np.random.default_rng(0)):  # noqa: B008
+    route = choose(logits, blocks, experts)
+    lots = rng.random(logits.shape)
+    return replace(route, chosen_BK=np.sort(lots.argsort()[:, : experts.chosen]))
 
 
 def main() -> None:
@@ -30,7 +42,8 @@ def main() -> None:
     recipes = {"dense": dense}
     for count in (8, 128):
         recipes[f"{count} experts"] = replace(dense, model=Shape("paper", experts=Experts(count, 4)))
-    rates, G = tokens_per_second(recipes, args.data, args.work, steps=1, rounds=args.rounds)
+    with patch("amxsmall.model.network.choose", choose_at_random):
+        rates, G = tokens_per_second(recipes, args.data, args.work, steps=1, rounds=args.rounds)
     print(f"G = {G / 1e9:.0f} GFLOP/s")
     for name, rate in rates.items():
         print(f"{name:<12}{rate:8,.0f} tokens/s  {rate / rates['dense']:.3f} of dense")

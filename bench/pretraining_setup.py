@@ -12,7 +12,7 @@ from amxsmall.training.loop import train
 
 
 def tokens_per_second(
-    recipes: Mapping[str, Recipe], data: Path, work: Path, *, steps: int, rounds: int, settle: int = 0
+    recipes: Mapping[str, Recipe], data: Path, work: Path, *, steps: int, rounds: int
 ) -> tuple[dict[str, float], float]:
     """By CPU time, with the recipes taking turns of `steps` whole steps; and G."""
     ways = {}
@@ -22,7 +22,6 @@ def tokens_per_second(
         counts = stage.pantry.census(islice(stage.batches(), 100), stage.config).token_counts
         optimiser, loss, _ = stage.learner(job.model.weights, counts)
         running = train(optimiser, loss, stage.batches(), seed=0)
-        list(islice(running, settle))
         ways[name] = lambda running=running: list(islice(running, steps))
     seconds, G = race(ways, rounds)
     return {name: steps * recipes[name].training.batch_tokens / x for name, x in seconds.items()}, G

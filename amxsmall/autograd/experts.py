@@ -8,6 +8,8 @@ import numpy as np
 from amxsmall.autograd.tensor import Result, RowGradient, op
 from amxsmall.kernels.backend import for_array
 
+_IN, _OUT = slice(0, 2), slice(2, 3)  # Of an expert's three parts.
+
 
 @op
 def expert_mlp(
@@ -29,33 +31,40 @@ def expert_mlp(
     def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return backend.multiply(left, right, precision or backend.training_precision)
 
+    def joined(team_K: np.ndarray, parts: slice) -> np.ndarray:
+        return np.stack([bank_E3FD[expert, parts] for expert in team_K], axis=1).reshape(-1, D)
+
+    # Only `both` is kept for backward. Making the rest again, in cache, is quicker than storing it.
     y_TD, tape = np.empty_like(x_TD), []
     for team_K, rows_N in _teams(chosen_BK, block_T):
-        joined_3KFD = np.stack([bank_E3FD[expert] for expert in team_K], axis=1)
-        in_GD, out_HD = joined_3KFD[:2].reshape(-1, D), joined_3KFD[2].reshape(-1, D)
-        x_ND, gates_NK1 = x_TD[rows_N], gates_BK[block_T[rows_N], :, None]
-        both_NG = product(x_ND, in_GD.T)
-        hidden_NKF = backend.gate(both_NG).reshape(-1, K, F)
-        gated_NH = (hidden_NKF * gates_NK1).reshape(-1, K * F)
-        y_TD[rows_N] = product(gated_NH, out_HD)
-        tape.append((team_K, rows_N, in_GD, out_HD, x_ND, gates_NK1, both_NG, hidden_NKF, gated_NH))
+        both_NG = product(x_TD[rows_N], joined(team_K, _IN).T)
+        gated_NKF = backend.gate(both_NG).reshape(-1, K, F)
+        gated_NKF *= gates_BK[block_T[rows_N], :, None]
+        y_TD[rows_N] = product(gated_NKF.reshape(-1, K * F), joined(team_K, _OUT))
+        tape.append((team_K, rows_N, both_NG))
 
     def backward(dy_TD: np.ndarray) -> tuple[np.ndarray, RowGradient, np.ndarray]:
         dx_TD, dgates_TK = np.empty_like(x_TD), np.empty((len(x_TD), K), x_TD.dtype)
         used_R = np.unique(chosen_BK[block_T]).astype(np.int64)
-        dbank_R3FD = np.zeros((len(used_R), 3, F, D), x_TD.dtype)
-        for team_K, rows_N, in_GD, out_HD, x_ND, gates_NK1, both_NG, hidden_NKF, gated_NH in tape:
-            dy_ND = dy_TD[rows_N]
-            dgated_NKF = product(dy_ND, out_HD.T).reshape(-1, K, F)
-            dgates_TK[rows_N] = np.einsum("nkf,nkf->nk", dgated_NKF, hidden_NKF)
-            dgated_NKF *= gates_NK1
-            dboth_NG = backend.gate_backward(dgated_NKF.reshape(-1, K * F), both_NG)
-            dx_TD[rows_N] = product(dboth_NG, in_GD)
-            din_2KFD = product(dboth_NG.T, x_ND).reshape(2, K, F, D)
-            dout_KFD = product(gated_NH.T, dy_ND).reshape(K, F, D)
-            for k, slot in enumerate(np.searchsorted(used_R, team_K)):
-                dbank_R3FD[slot, :2] += din_2KFD[:, k]
-                dbank_R3FD[slot, 2] += dout_KFD[k]
+        dbank_R3FD, written = np.empty((len(used_R), 3, F, D), x_TD.dtype), set()
+        for team_K, rows_N, both_NG in tape:
+            dy_ND, gates_NK1 = dy_TD[rows_N], gates_BK[block_T[rows_N], :, None]
+            hidden_NKF = backend.gate(both_NG).reshape(-1, K, F)
+            dhidden_NKF = product(dy_ND, joined(team_K, _OUT).T).reshape(-1, K, F)
+            dgates_TK[rows_N] = np.einsum("nkf,nkf->nk", dhidden_NKF, hidden_NKF)
+            hidden_NKF *= gates_NK1
+            dhidden_NKF *= gates_NK1
+            dboth_NG = backend.gate_backward(dhidden_NKF.reshape(-1, K * F), both_NG)
+            dout_1KFD = product(hidden_NKF.reshape(-1, K * F).T, dy_ND).reshape(1, K, F, D)
+            dx_TD[rows_N] = product(dboth_NG, joined(team_K, _IN))
+            din_2KFD = product(dboth_NG.T, x_TD[rows_N]).reshape(2, K, F, D)
+            for k, slot in enumerate(np.searchsorted(used_R, team_K).tolist()):
+                if slot in written:
+                    dbank_R3FD[slot, _IN] += din_2KFD[:, k]
+                    dbank_R3FD[slot, _OUT] += dout_1KFD[:, k]
+                else:  # Most experts are used once in a step, so zeroing first would double their traffic.
+                    dbank_R3FD[slot, _IN], dbank_R3FD[slot, _OUT] = din_2KFD[:, k], dout_1KFD[:, k]
+                    written.add(slot)
         dbank = RowGradient(used_R, dbank_R3FD.reshape(len(used_R), 3 * F * D), bank_E3FD.shape)
         return dx_TD, dbank, backend.sum_by_slot(dgates_TK, block_T, len(gates_BK))
 
