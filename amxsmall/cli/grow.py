@@ -29,5 +29,5 @@ def execute(args: argparse.Namespace) -> Report:
         "Each expert layer now has {experts:,} experts: {stored_parameters:,} parameters stored, "
         "and {body_parameters:,} in the body of a token.".format_map(figures)
     )
-    state = ", and the optimiser's state beside it" * figures["optimiser_state"]
+    state = ", and the optimiser's state beside it" if figures["optimiser_state"] else ""
     return Report(figures, f"{text}\nSaved in {args.output}{state}.")

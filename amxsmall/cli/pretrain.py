@@ -17,12 +17,8 @@ def execute(args: argparse.Namespace) -> Report:
     from amxsmall.recipes.recipe import read_recipe
 
     figures = pretrain(read_recipe(args.recipe, Recipe), *places(args), args.threads, args.start)
-    lines = [
-        "Trained on {tokens:,} tokens in {seconds:,.0f} s ({tokens_per_second:,.0f} tokens/s).".format_map(
-            figures
-        ),
-        "Held-out loss, in nats a token:",
-        *(f"{loss:8.3f}  {name}" for name, loss in figures["validation"].items()),
-        f"Saved in {args.output}.",
-    ]
+    speed = "Trained on {tokens:,} tokens in {seconds:,.0f} s ({tokens_per_second:,.0f} tokens/s)."
+    losses = [f"{loss:8.3f}  {name}" for name, loss in figures["validation"].items()]
+    heading = "Held-out loss, in nats a token:" if losses else "The sources are too small to hold rows out."
+    lines = [speed.format_map(figures), heading, *losses, f"Saved in {args.output}."]
     return Report(figures, "\n".join(lines))

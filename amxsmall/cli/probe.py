@@ -27,10 +27,8 @@ def execute(args: argparse.Namespace) -> Report:
 
     model = LanguageModel.load(args.model)
     sample = sampled_text(args, model.stored())
-    tasks, repetition = (
-        probe(model, args.examples, args.seed),
-        repetition_gain(model.network(), sample.batches()),
-    )
+    tasks = probe(model, args.examples, args.seed)
+    repetition = repetition_gain(model.network(), sample.batches())
     if lacking := [name for name, found in tasks.items() if not found["trained_tokens"]]:
         log.warning(
             "The training mixture lacked %s. A low score there shows only that the format is new.",
@@ -48,7 +46,8 @@ def execute(args: argparse.Namespace) -> Report:
 def _transfer(found: dict[str, Any], source: str) -> str:
     if not found["n"]:
         return f"No three tokens recur in a document of {source}, so the gain on repetition is unknown."
+    change = f"{abs(found['gain']):.3f} nats {'lower' if found['gain'] >= 0 else 'higher'}"
     return (
-        f"Where text repeats in {source}, the loss is {found['gain']:.3f} nats lower the second time "
+        f"Where text repeats in {source}, the loss is {change} the second time "
         f"({found['n']:,} repeats, standard error {figure(found['standard_error'])})."
     )

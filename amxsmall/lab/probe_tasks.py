@@ -67,12 +67,14 @@ class ProbeTasks:
             pairs_P2 = self._distinct(2 * PAIRS, rng).reshape(PAIRS, 2)
             for number, pair in enumerate(rng.permutation(pairs_P2)):
                 yield Item(pair[:1] if number else np.append(pairs_P2, pair[0]), pair[1:])
-        while name == "shift":
-            tokens, offset = self._distinct(OFFSETS, rng), rng.integers(1, OFFSETS + 1)
-            yield Item(np.append(tokens, _DIGITS[offset]), tokens[[-offset]])
-        while name == "add":
-            a, b = sums_N2[rng.integers(len(sums_N2))]
-            yield Item(_spelt(f"{a}+{b}="), _spelt(f"{a + b}\n"))
+        elif name == "shift":
+            while True:
+                tokens, offset = self._distinct(OFFSETS, rng), rng.integers(1, OFFSETS + 1)
+                yield Item(np.append(tokens, _DIGITS[offset]), tokens[[-offset]])
+        else:
+            while True:
+                a, b = sums_N2[rng.integers(len(sums_N2))]
+                yield Item(_spelt(f"{a}+{b}="), _spelt(f"{a + b}\n"))
 
     def _distinct(self, count: int, rng: np.random.Generator) -> np.ndarray:
         drawn: dict[int, None] = {}

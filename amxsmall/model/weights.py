@@ -53,7 +53,7 @@ def body_parameters(config: Config) -> int:
 def readout_parameters(config: Config, weights: Arrays, tied: bool) -> int:
     """Those that turn the body's output into an answer: a task's heads, or the whole embedding if `tied`."""
     heads = sum(array.size for name, array in weights.items() if name.endswith((".matrix", ".bias")))
-    return heads + tied * config.vocabulary_size * config.width
+    return heads + (config.vocabulary_size * config.width if tied else 0)
 
 
 def initial_weights(config: Config, rng: np.random.Generator) -> Arrays:

@@ -23,7 +23,7 @@ from amxsmall.recipes.readings import read_once
 from amxsmall.recipes.recipe import zero_or_more
 from amxsmall.recipes.sources import Source
 from amxsmall.recipes.student import HEAD, Imitation, inherited_embeddings
-from amxsmall.recipes.work import CHECKPOINT, check_places
+from amxsmall.recipes.work import CHECKPOINT, check_places, check_sources
 from amxsmall.teacher.encoder import MAX_TOKENS, Encoder
 from amxsmall.text.bpe_training import train_bpe
 from amxsmall.training.checkpoint import Checkpoint, digest
@@ -85,8 +85,7 @@ def distil(recipe: Recipe, data: Path, output: Path, work: Path, threads: int = 
     """Write the student to `output`. A second call with the same `work` goes on from the last checkpoint."""
     check_places(output, work)
     config, settings = preset_named(recipe.student.preset), recipe.training
-    for source in recipe.source:
-        source.check(data)
+    check_sources(recipe.source, data, output, work)
     local = data / recipe.teacher.model
     teacher = Encoder(str(local) if local.is_dir() else recipe.teacher.model, recipe.teacher.file, threads)
     passages = gather_passages(recipe, data, teacher)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from amxsmall.errors import UsageError
 from amxsmall.files import replacing
 from amxsmall.model import folder
-from amxsmall.model.tensor_file import read_tensors, write_tensors
+from amxsmall.model.tensor_file import write_tensors
 from amxsmall.model.weights import Arrays, body_parameters
-from amxsmall.recipes.work import CHECKPOINT, work_beside
+from amxsmall.recipes.work import CHECKPOINT, check_apart, work_beside
+from amxsmall.training.checkpoint import read_state
 from amxsmall.training.growth import JITTER, grown_config, jitter_routers, split
 from amxsmall.training.optimiser import settled_weights
 
@@ -25,10 +25,7 @@ def grow(source: folder.Location, output: Path, jitter: float = JITTER, seed: in
     stored = folder.load(source)
     config = grown_config(stored.config)
     folder.check_destination(output)
-    if output.resolve() == folder.locate(source).resolve():
-        raise UsageError(
-            "the grown model needs a folder of its own, since MODEL.work belongs to the old one."
-        )
+    check_apart(source, output)
     rng, state = np.random.default_rng(seed), optimiser_state_of(source, stored.weights)
     if state:
         state = split(state, stored.config)
@@ -53,7 +50,7 @@ def optimiser_state_of(model: folder.Location, weights: Arrays) -> Arrays:
     """The state in MODEL.work that gave these very weights, or nothing."""
     for path in (work_beside(model) / name for name in (CHECKPOINT, GROWN_STATE)):
         if path.exists():
-            state = read_tensors(path)
+            state = read_state(path)
             found = folder.as_stored(settled_weights(state))
             if found.keys() == weights.keys() and all(np.array_equal(found[n], weights[n]) for n in found):
                 return {name: array for name, array in state.items() if name != "identity"}

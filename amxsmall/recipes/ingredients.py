@@ -1,10 +1,11 @@
 """The sources of a language model's recipe, and the training documents that each kind becomes."""
 
 import logging
+import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate, count, pairwise
+from itertools import accumulate, chain, count, pairwise
 from pathlib import Path
 from random import Random
 from typing import Any, Literal
@@ -12,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from amxsmall.errors import DataError
-from amxsmall.lab.probe_tasks import Probe, ProbeTasks
+from amxsmall.lab.probe_tasks import PROBES, Probe, ProbeTasks
 from amxsmall.recipes.cloze import clozes
 from amxsmall.recipes.conversations import Turn, turns_of
 from amxsmall.recipes.passages import sentences
@@ -25,6 +26,7 @@ from amxsmall.training.checkpoint import digest
 log = logging.getLogger(__name__)
 
 HELD_OUT_ONE_IN = 64
+MOST_HELD_OUT = 0.25  # Of a source's tokens. Past it, pieces are held out in the place of whole texts.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,8 @@ class Ingredient(Source):
             raise ValueError("a source needs either path or probe")
         if not self.is_chat and (self.answer_characters or not self.unanswerable):
             raise ValueError('unanswerable and answer_characters apply only with use = "chat"')
+        if self.probe and (self.text or self.use == "cloze"):
+            raise ValueError("text and use describe a path, and a probe has none")
         if self.is_chat and self.text:
             raise ValueError('text applies only with use = "text" or "cloze"')
 
@@ -54,7 +58,22 @@ class Ingredient(Source):
 
     @property
     def name(self) -> str:
-        return self.probe or (f"{self.path} (cloze)" if self.use == "cloze" else self.path)
+        """Logs and histories go by it, so it tells apart the ways to read one path."""
+        ways = {
+            self.use: self.use == "cloze" or self.path in PROBES,
+            f"field {self.text}": self.text,
+            "answerable": not self.unanswerable,
+            f"{self.answer_characters} characters": self.answer_characters,
+        }
+        shown = ", ".join(way for way, applies in ways.items() if applies)
+        return self.probe or (f"{self.path} ({shown})" if shown else self.path)
+
+    def texts(self, data: Path) -> Iterator[str]:
+        """What a vocabulary is learnt from."""
+        if not self.is_chat:
+            return self.documents(data)
+        turns = (turn for _, conversation in self.conversations(data) for turn in conversation)
+        return (" ".join([with_passage(turn.prompt, turn.passage), *turn.answers[:1]]) for turn in turns)
 
     def conversations(self, data: Path) -> Iterator[tuple[bool, list[Turn]]]:
         """Each with whether it is held out, which goes by its passage, since many questions share one."""
@@ -78,28 +97,22 @@ class Tokenised:
         self, source: Ingredient, data: Path, tokenizer: BytePairTokenizer, length: int, cache: Path
     ) -> None:
         made_from: list[Any] = [source.fingerprint(data), source.text, source.use, tokenizer.merges, length]
-        made_from += [source.unanswerable, source.answer_characters] * source.is_chat
+        if source.is_chat:
+            made_from += [source.unanswerable, source.answer_characters]
         self.fingerprint = digest(made_from)
         folder, V = cache / self.fingerprint, tokenizer.vocabulary_size
-        if not (folder / "training").exists():
-            log.info("Tokenising %s", source.name)
-            held_out: list[Document] = []
-
-            def training() -> Iterator[Document]:
-                for is_kept_back, document in _documents(source, data, tokenizer, length):
-                    if is_kept_back:
-                        held_out.append(document)
-                    else:
-                        yield document
-                # Before the other is finished, since that one marks the work as done.
-                write_token_file(folder / "held_out", held_out, V)
-
-            write_token_file(folder / "training", training(), V)
-        self.training, self.held_out = TokenFile(folder / "training", V), TokenFile(folder / "held_out", V)
-        if not len(self.training):
+        training, held_out = _two_sides(folder, _documents(source, data, tokenizer, length), V)
+        if not source.is_chat and held_out.tokens > MOST_HELD_OUT * (held_out.tokens + training.tokens):
+            # A few long texts, such as books: to hold out one of them would waste much of the source.
+            pieces = enumerate(chain(held_out, training))
+            sides = ((number % HELD_OUT_ONE_IN == 0, piece) for number, piece in pieces)
+            training, held_out = _two_sides(folder / "by_piece", sides, V)
+        if not len(training):
+            advice = "Questions need English sentences." if source.use == "cloze" else "Add rows."
             raise DataError(
-                f"{source.name}: nothing is left to train on, after what is held out or too long. Add rows."
+                f"{source.name}: nothing is left to train on, after what is held out or unusable. {advice}"
             )
+        self.training, self.held_out = training, held_out
 
     def __getitem__(self, number: int) -> Document:
         return self.training[number]
@@ -111,7 +124,7 @@ class Tokenised:
 
     def validation(self, tokens: int) -> list[Document]:
         """About so many tokens, spread evenly over what was held out."""
-        stride = max(1, -(-len(self.held_out.ids_T) // tokens))
+        stride = max(1, math.ceil(self.held_out.tokens / tokens))
         return [self.held_out[number] for number in range(0, len(self.held_out), stride)]
 
 
@@ -133,15 +146,39 @@ class Lessons:
         return [self[number] for number in range(max(1, tokens // len(self[0].ids_T)))]
 
 
+def _two_sides(
+    folder: Path, documents: Iterable[tuple[bool, Document]], vocabulary_size: int
+) -> tuple[TokenFile, TokenFile]:
+    """To train on, and held out. `documents` is read only if the files are not there yet."""
+    held_out: list[Document] = []
+
+    def training() -> Iterator[Document]:
+        for is_kept_back, document in documents:
+            if is_kept_back:
+                held_out.append(document)
+            else:
+                yield document
+        write_token_file(folder / "held_out", held_out, vocabulary_size)
+
+    if not ((folder / "training").exists() and (folder / "held_out").exists()):
+        write_token_file(folder / "training", training(), vocabulary_size)
+    return TokenFile(folder / "training", vocabulary_size), TokenFile(folder / "held_out", vocabulary_size)
+
+
 def _documents(
     source: Ingredient, data: Path, tokenizer: BytePairTokenizer, length: int
 ) -> Iterator[tuple[bool, Document]]:
     """Each with whether it is held out. The first text always is, so that a small source has one."""
+    log.info("Tokenising %s", source.name)
     if source.is_chat:
         yield from _chats(source, data, tokenizer, length)
         return
+    is_break_V = np.array([b"\n" in tokenizer.spelling([n]) for n in range(tokenizer.vocabulary_size)])
     for number, text in enumerate(filter(str.strip, source.documents(data))):
-        made = _clozes(text, tokenizer) if source.use == "cloze" else _pieces(text, tokenizer, length)
+        if source.use == "cloze":
+            made = _clozes(text, tokenizer, is_break_V)
+        else:
+            made = _pieces(text, tokenizer, length)
         held_out = number == 0 or is_held_out(text)
         yield from ((held_out, document) for document in made)
 
@@ -155,12 +192,12 @@ def _pieces(text: str, tokenizer: BytePairTokenizer, length: int) -> Iterator[Do
         )
 
 
-def _clozes(text: str, tokenizer: BytePairTokenizer) -> Iterator[Document]:
+def _clozes(text: str, tokenizer: BytePairTokenizer, is_break_V: np.ndarray) -> Iterator[Document]:
     """The passage is learnt as any text is. The question is not, since its grammar is broken."""
     for cloze in clozes(text, Random(text)):
         exchange = Exchange(with_passage(cloze.question, cloze.passage), cloze.answer)
         ids_T, is_answer_T = conversation_ids(tokenizer, [exchange])
-        breaks = np.flatnonzero(ids_T == ord("\n"))
+        breaks = np.flatnonzero(is_break_V[ids_T])  # The passage lies between the first and the last.
         role_T = np.where(is_answer_T, ANSWER, GIVEN)
         role_T[breaks[0] : breaks[-1]] = TEXT
         yield Document(ids_T, role_T)

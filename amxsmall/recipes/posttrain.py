@@ -11,12 +11,14 @@ from amxsmall.errors import DataError
 from amxsmall.model import folder
 from amxsmall.model.language import LanguageModel
 from amxsmall.recipes.conversations import Turn
+from amxsmall.recipes.ingredients import Tokenised
 from amxsmall.recipes.next_token import answers_only
 from amxsmall.recipes.pantry import Pantry
 from amxsmall.recipes.posttrain_recipe import Recipe, Round
 from amxsmall.recipes.round_scores import Evaluation, abstention_margin, scores
 from amxsmall.recipes.stage import Stage
-from amxsmall.recipes.work import check_places, once
+from amxsmall.recipes.work import check_apart, check_places, check_sources, once
+from amxsmall.text.bpe import BytePairTokenizer
 from amxsmall.training.checkpoint import digest
 
 log = logging.getLogger(__name__)
@@ -38,8 +40,8 @@ def posttrain(
     """
     check_places(output, work)
     model = LanguageModel.load(start)
-    for source in (source for one in recipe.round for source in one.source):
-        source.check(data)
+    check_apart(start, output)
+    check_sources((source for one in recipe.round for source in one.source), data, output, work)
     tests = {test: test.turns(data) for test in recipe.evaluation}
     # A bad row of the last round should not wait for the others to be trained.
     rounds = [_PreparedRound.of(one, recipe, model, data, work) for one in recipe.round]
@@ -47,6 +49,8 @@ def posttrain(
     for number, prepared in enumerate(rounds, 1):
         place = work / f"round-{number}-{digest([folder.fingerprint(last), prepared.identity])}"
         log.info("Round %d of %d: %s", number, len(rounds), prepared.round.name)
+        if not (place / "model").exists():  # Deleted for its room, perhaps.
+            (place / "done.json").unlink(missing_ok=True)
         cost = once(place / "done.json", partial(prepared.run, last, place, threads))
         last = place / "model"
         scored = {test.name: _scored(last, test, turns) for test, turns in tests.items()}
@@ -89,6 +93,12 @@ class _PreparedRound:
         sources = [source.fingerprint for source in self.pantry.sources]
         return [asdict(self.round), self.recipe.training.essentials(), self.recipe.seed, sources]
 
+    @property
+    def _teaches_abstention(self) -> bool:
+        sources = zip(self.pantry.ingredients, self.pantry.sources, strict=True)
+        chats = (source for one, source in sources if one.is_chat and isinstance(source, Tokenised))
+        return any(BytePairTokenizer.unknown_id in chat.training.ids_T for chat in chats)
+
     def run(self, start: folder.Location, place: Path, threads: int) -> dict[str, Any]:
         model, cost = LanguageModel.load(start), {"tokens": 0, "seconds": 0.0, "cpu_seconds": 0.0}
         if self.round.tokens:
@@ -97,6 +107,10 @@ class _PreparedRound:
             model.min_token_count = self.round.min_token_count
         if self.round.false_answers:
             model.abstention_margin = abstention_margin(model, self.held_out, self.round.false_answers)
+            log.info("The abstention margin rests on %d held-out rows without an answer.", len(self.held_out))
+        elif model.abstention_margin is None and self._teaches_abstention:
+            model.abstention_margin = 0.0
+            log.info("Without false_answers it abstains wherever that is the likeliest token, so often.")
         stage = {"round": asdict(self.round), "training": self.recipe.training.essentials()}
         model.history["stages"] = [*model.history.get("stages", ()), stage]
         folder.save(model.stored(), place / "model")

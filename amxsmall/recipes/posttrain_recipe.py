@@ -50,3 +50,8 @@ class Recipe:
     evaluation: tuple[Evaluation, ...] = ()
     training: RoundTraining = RoundTraining()
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        names = [test.name for test in self.evaluation]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two evaluations have the name {twice[0]!r}, and each table needs its own")

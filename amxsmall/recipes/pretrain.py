@@ -20,7 +20,7 @@ from amxsmall.recipes.next_token import every_token
 from amxsmall.recipes.pantry import Census, Pantry
 from amxsmall.recipes.pretrain_recipe import Recipe, Shape
 from amxsmall.recipes.stage import Stage
-from amxsmall.recipes.work import Log, check_places, once
+from amxsmall.recipes.work import Log, check_apart, check_places, check_sources, once
 from amxsmall.text.bpe import BytePairTokenizer
 from amxsmall.text.bpe_training import train_bpe
 from amxsmall.training.checkpoint import digest
@@ -39,12 +39,20 @@ class Pretraining:
     def __init__(
         self, recipe: Recipe, data: Path, work: Path, threads: int = 1, start: folder.Location | None = None
     ) -> None:
-        for source in recipe.ingredients:
-            source.check(data)
+        check_sources(recipe.ingredients, data, work)
         self._recipe, self._work, self._threads = recipe, work, threads
         self.model = _starting_model(recipe, data, work, start)
         length, cache = recipe.training.document_tokens, work / "tokens"
-        self.pantry = Pantry(recipe.ingredients, data, self.model.tokenizer, length, cache, seed=recipe.seed)
+        counts_V = self.model.token_counts if start else None
+        self.pantry = Pantry(
+            recipe.ingredients,
+            data,
+            self.model.tokenizer,
+            length,
+            cache,
+            seed=recipe.seed,
+            known_counts_V=counts_V,
+        )
 
     def stage(self, tokens: int) -> Stage:
         recipe = self._recipe
@@ -66,7 +74,8 @@ class Pretraining:
     def budget(self) -> int:
         """A machine's speed varies, so minutes become tokens once, and a resumed run reads that figure."""
         tokens, minutes = self._recipe.budget.tokens, self._recipe.budget.minutes or 0
-        record = self._work / f"tokens-in-{minutes:g}-minutes.json"
+        timed = digest([asdict(self.model.config), self._recipe.training.essentials(), self._threads])
+        record = self._work / f"tokens-in-{minutes:g}-minutes-{timed}.json"
         return tokens or once(record, lambda: int(60 * minutes * self._tokens_per_second()))
 
     def _tokens_per_second(self) -> float:
@@ -89,8 +98,16 @@ def pretrain(
 ) -> dict[str, Any]:
     """Write the model to `output`. A second call with the same `work` goes on from the last checkpoint."""
     check_places(output, work)
+    check_sources(recipe.ingredients, data, output)
+    if start:
+        check_apart(start, output)
     job = Pretraining(recipe, data, work, threads, start)
     model, stage = job.model, job.stage(job.budget())
+    for phase, stretch in zip(recipe.phase, stage.stretches, strict=True):
+        if not stretch.steps:
+            log.warning(
+                "The phase %r is left out: its share of %d steps rounds to none.", phase.name, stage.steps
+            )
     census = stage.census(work)
     model.token_counts = model.token_counts + census.token_counts
     optimiser, loss, proposal = stage.learner(model.weights, model.token_counts)
@@ -107,7 +124,7 @@ def pretrain(
     model.history = _history(model.history, recipe, census, record)
     folder.save(model.stored(), output)
     times = {key: record.total(key) for key in ("seconds", "cpu_seconds")}
-    return figures | times | {"tokens_per_second": census.tokens / times["seconds"]}
+    return figures | times | {"tokens_per_second": record.tokens_per_second()}
 
 
 def most_experts(config: Config, tokens: int) -> float:
@@ -140,7 +157,7 @@ def _vocabulary_sample(recipe: Recipe, data: Path) -> Iterator[str]:
     sources = [source for source in recipe.ingredients if source.path]
     for source in sources:
         wanted = VOCABULARY_CHARACTERS * source.weight / sum(one.weight for one in sources)
-        for text in source.documents(data):
+        for text in source.texts(data):
             yield text
             if (wanted := wanted - len(text)) <= 0:
                 break
@@ -154,6 +171,8 @@ def _expert_figures(config: Config, census: Census, earlier_tokens: int) -> dict
     log.info(
         "%.0f%% of the tokens are in first blocks, which all get the same experts.%s", 100 * share, advice
     )
+    if config.experts.chosen == 1:
+        log.warning("With chosen = 1 the gate is always 1, so the router learns to balance and nothing else.")
     if config.experts.count > (most := most_experts(config, tokens)):
         log.warning(
             "%d experts are more than %s tokens can train: the budget rule allows %.1f, and asks %s tokens "
@@ -170,16 +189,16 @@ def _history(before: dict[str, Any], recipe: Recipe, census: Census, record: Log
         {
             "tokens": before.get("tokens", 0) + entry["tokens"],
             "training_loss": round(entry["training_loss"], 4),
-            "validation_loss": round(
-                float(
-                    np.mean(
-                        [loss for name, loss in entry["validation"].items() if name in texts or not texts]
-                    )
-                ),
-                4,
-            ),
+            "validation_loss": _text_loss(entry["validation"], texts),
         }
         for entry in record.entries
+        if entry["training_loss"] is not None
     ]
     stages = [*before.get("stages", ()), {"pretrain": asdict(recipe)}]
     return census.added_to(before) | {"stages": stages, "curve": before.get("curve", []) + curve}
+
+
+def _text_loss(validation: dict[str, float], texts: set[str]) -> float | None:
+    """The mean over the sources of plain text, or without any, over all that hold something out."""
+    losses = [loss for name, loss in validation.items() if name in texts or not texts]
+    return round(float(np.mean(losses)), 4) if losses else None

@@ -65,6 +65,8 @@ def _value(found: Any, kind: Any, name: str, may_be_zero: bool) -> Any:
         if found not in get_args(kind):
             raise ValueError(f"{name} must be one of {', '.join(get_args(kind))}, not {found!r}")
         return found
+    if kind is int and isinstance(found, float) and found.is_integer():  # Such as 2e9.
+        found = int(found)
     if type(found) is not kind and (type(found), kind) != (int, float):
         raise ValueError(f"{name} must be {_KIND_NAMES[kind]}, not {found!r}")
     if kind in (int, float) and not (0 < found < math.inf or (found == 0 and may_be_zero)):

@@ -1,5 +1,6 @@
 """The text that a recipe draws on."""
 
+import glob
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -17,16 +18,12 @@ class Source:
     path: str  # A file, a folder or a glob.
     text: str = ""  # The field to read, if it is not obvious.
 
-    def check(self, root: Path) -> None:
-        """A missing source should not wait for the others to be read."""
-        if self.path:
-            self.files(root)
-
     def fingerprint(self, root: Path) -> list[str]:
         return [file_digest(Path(file)) for file in self.files(root)]
 
     def files(self, root: Path) -> list[str]:
-        return [str(path) for path in find_files([str(root / self.path)], any_extension=False)]
+        start = root if (root / self.path).exists() else Path(glob.escape(str(root)))
+        return find_files([str(start / self.path)])
 
     def rows(self, root: Path) -> Iterator[Row]:
         files = self.files(root)

@@ -70,22 +70,35 @@ class Stage:
             for ingredient, source in zip(self.pantry.ingredients, self.pantry.sources, strict=True)
             if (documents := source.validation(self.training.validation_tokens))
         }
+
+        def report(training_loss: float | None, seconds: float, cpu_seconds: float) -> None:
+            network, step = (
+                Network.for_inference(self.config, optimiser.settled(), "fp32"),
+                optimiser.steps_done,
+            )
+            losses = {name: validation_loss(network, documents) for name, documents in held_out.items()}
+            entry = {
+                "step": step,
+                "tokens": step * self.training.batch_tokens,
+                "training_loss": training_loss,
+            }
+            record.add(entry | {"validation": losses, "seconds": seconds, "cpu_seconds": cpu_seconds})
+
+        if record.last_step < optimiser.steps_done:
+            log.warning("The log in %s has lost lines, so the curve and the times will lack them.", work)
+            report(None, 0.0, 0.0)
         for lap in laps(
             optimiser, loss, self.batches(), checkpoint, every=every, seed=self.seed, threads=self.threads
         ):
-            network = Network.for_inference(self.config, optimiser.settled(), "fp32")
-            losses = {name: validation_loss(network, documents) for name, documents in held_out.items()}
-            entry = {
-                "step": optimiser.steps_done,
-                "tokens": optimiser.steps_done * self.training.batch_tokens,
-            }
-            record.add(
-                entry
-                | {"training_loss": lap.loss, "validation": losses}
-                | {"seconds": lap.seconds, "cpu_seconds": lap.cpu_seconds}
+            report(lap.loss, lap.seconds, lap.cpu_seconds)
+            shown = ", ".join(f"{name} {x:.3f}" for name, x in record.entries[-1]["validation"].items())
+            log.info(
+                "step %d of %d: loss %.3f; held out: %s",
+                record.last_step,
+                self.steps,
+                lap.loss,
+                shown or "none",
             )
-            shown = ", ".join(f"{name} {value:.3f}" for name, value in losses.items())
-            log.info("step %d of %d: loss %.3f; held out: %s", entry["step"], self.steps, lap.loss, shown)
         return record
 
     def _identity(self) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Training documents, tokenised once into files that are mapped into memory and never loaded whole."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from amxsmall.files import replacing
+from amxsmall.recipes.work import damaged
 
 # What the loss makes of a token.
 GIVEN, TEXT, ANSWER = range(3)
@@ -25,6 +26,12 @@ class TokenFile:
         self._bounds = np.append(0, np.cumsum(self.lengths, dtype=np.int64))
         self.ids_T = _mapped(folder / "ids", _id_type(vocabulary_size))
         self._role_T = _mapped(folder / "roles", np.dtype(np.uint8))
+        self.tokens = int(self._bounds[-1])
+        if not self.tokens == len(self.ids_T) == len(self._role_T):
+            raise damaged(folder)
+
+    def __iter__(self) -> Iterator[Document]:
+        return (self[number] for number in range(len(self)))
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -54,4 +61,5 @@ def _id_type(vocabulary_size: int) -> np.dtype:
 
 def _mapped(path: Path, dtype: np.dtype) -> np.ndarray:
     """An empty file cannot be mapped."""
-    return np.asarray(np.memmap(path, dtype, "r")) if path.stat().st_size else np.empty(0, dtype)
+    count = path.stat().st_size // dtype.itemsize
+    return np.asarray(np.memmap(path, dtype, "r", shape=count)) if count else np.empty(0, dtype)

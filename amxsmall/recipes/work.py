@@ -1,13 +1,15 @@
 """The folder where a long job keeps what it needs to resume."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from amxsmall.errors import UsageError
+from amxsmall.errors import TrainingError, UsageError
 from amxsmall.files import replacing
 from amxsmall.model import folder
+from amxsmall.recipes.sources import Source
 
 CHECKPOINT = "checkpoint.safetensors"
 
@@ -22,20 +24,55 @@ def check_places(output: Path, work: Path) -> None:
         raise UsageError(f"--work {work} and the model {output} must lie apart, neither inside the other.")
 
 
+def check_sources(sources: Iterable[Source], data: Path, *written: Path) -> None:
+    """A missing source should not wait for the others to be read, and none may take in the job's files."""
+    for source in (source for source in sources if source.path):
+        source.files(data)
+        for place in written:
+            if place.resolve().is_relative_to((data / source.path).resolve()):
+                raise UsageError(
+                    f"{place} lies inside the source {source.path!r}, and would be read as part of it. "
+                    "Choose a place outside."
+                )
+
+
+def check_apart(start: folder.Location, output: Path) -> None:
+    """Otherwise the same command would start from its own result, with the old model's MODEL.work."""
+    if output.resolve() == folder.locate(start).resolve():
+        raise UsageError(f"{output} is the model to start from. Give the new one a folder of its own.")
+
+
+def damaged(path: Path) -> TrainingError:
+    return TrainingError(f"{path}: damaged, or not of this job. Move it away, and run the command again.")
+
+
 def once(path: Path, make: Callable[[], Any]) -> Any:
     """A value that is costly, or would differ next time: made on the first call, and then read as JSON."""
     if not path.exists():
         _write(path, json.dumps(make()))
-    return json.loads(path.read_text(encoding="utf-8"))
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except ValueError:
+        raise damaged(path) from None
 
 
 class Log:
     """JSON Lines, one for each checkpoint. Lines past the step that a run resumes from are dropped."""
 
+    KEYS = ("step", "tokens", "training_loss", "validation", "seconds", "cpu_seconds")
+
     def __init__(self, path: Path, steps_done: int) -> None:
-        lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
         self._path = path
-        self.entries = [entry for entry in map(json.loads, lines) if entry["step"] <= steps_done]
+        try:
+            lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+            entries = [{key: entry[key] for key in self.KEYS} for entry in map(json.loads, lines)]
+            self.entries = [entry for entry in entries if entry["step"] <= steps_done]
+        except (ValueError, LookupError, TypeError):
+            raise damaged(path) from None
+
+    @property
+    def last_step(self) -> int:
+        return self.entries[-1]["step"] if self.entries else 0
 
     def add(self, entry: dict[str, Any]) -> None:
         self.entries.append(entry)
@@ -43,6 +80,12 @@ class Log:
 
     def total(self, key: str) -> float:
         return sum(entry[key] for entry in self.entries)
+
+    def tokens_per_second(self) -> float:
+        """An entry that stands for lost ones has no time, so its tokens are left out."""
+        spans = pairwise([{"tokens": 0}, *self.entries])
+        timed = sum(entry["tokens"] - before["tokens"] for before, entry in spans if entry["seconds"])
+        return timed / self.total("seconds") if timed else 0.0
 
 
 def _write(path: Path, text: str) -> None:

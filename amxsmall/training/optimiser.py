@@ -68,7 +68,7 @@ class AdamW:
             rows_R, dw_RD = touched[name]
             kept_R = np.exp(self._clocks[name] - self._paid[name][rows_R])
             self._paid[name][rows_R] = self._clocks[name]
-            if schedule.muon and name.endswith(("_in", "_out")):
+            if self._takes_muon(name):
                 weight.data *= float(kept_R[0])
                 weight.data -= rate * muon_update(self._means[name], scale * dw_RD)
             else:
@@ -96,6 +96,13 @@ class AdamW:
         """Take over another run's weights, moments and clocks, at the start of this run's schedule."""
         self.restore(saved)
         self.steps_done = 0
+        for name, squares in self._squares.items():
+            # Only Adam keeps squares. Muon's mean is many times Adam's, so neither can use the other's.
+            if self._takes_muon(name) == squares.any():
+                self._means[name][...] = squares[...] = 0
+
+    def _takes_muon(self, name: str) -> bool:
+        return self.schedule.muon and name.endswith(("_in", "_out"))
 
     def _decay(self, name: str) -> float:
         if name in TABLES:

@@ -1,7 +1,9 @@
+import json
 from collections import Counter
 from random import Random
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -12,6 +14,7 @@ from amxsmall.recipes.ingredients import Ingredient, Tokenised
 from amxsmall.recipes.mixture import Stretch, batches
 from amxsmall.recipes.next_token import answers_only, every_token
 from amxsmall.recipes.token_files import ANSWER, GIVEN, TEXT
+from amxsmall.text.bpe import BytePairTokenizer
 from amxsmall.text.bpe_training import train_bpe
 
 TEXTS = list(Ingredient(path=PROSE.name).documents(PROSE.parent))
@@ -58,13 +61,32 @@ def test_token_files_hold_each_text_whole_and_on_one_side(tmp_path):
     assert first != second
 
 
-def test_a_cloze_answer_is_in_its_passage_and_only_the_question_goes_unlearnt(tmp_path):
+@pytest.mark.parametrize("count", [1, 2])
+def test_of_a_few_long_texts_only_some_pieces_are_held_out(tmp_path, count):
+    books = [" ".join(TEXTS[number::count]) for number in range(count)]
+    (tmp_path / "books.jsonl").write_text("".join(json.dumps({"text": book}) + "\n" for book in books))
+    source = Tokenised(Ingredient(path="books.jsonl"), tmp_path, TOKENIZER, 50, tmp_path)
+    pieces = len(source.held_out) + len(source.training)
+    assert len(source.held_out) == -(-pieces // 64)
+    assert (
+        source.held_out.tokens + source.training.tokens == len(TOKENIZER.encode(books).ids) + count + pieces
+    )
+
+
+def test_every_way_to_read_a_path_has_a_name_of_its_own():
+    chat = [{"use": "chat"} | way for way in ({"unanswerable": False}, {"answer_characters": 9})]
+    sources = [Ingredient(path="add", **way) for way in ({}, {"use": "cloze"}, {"text": "a"}, *chat)]
+    assert len({source.name for source in [*sources, Ingredient(probe="add")]}) == 6
+
+
+@pytest.mark.parametrize("tokenizer", [TOKENIZER, BytePairTokenizer([(ord("\n"), ord("\n"))])])
+def test_a_cloze_answer_is_in_its_passage_and_only_the_question_goes_unlearnt(tmp_path, tokenizer):
     made = [cloze for text in TEXTS for cloze in clozes(text, Random(0))]
     assert len(made) > 50
     assert all(f" {cloze.answer}" in cloze.passage and cloze.question.endswith("?") for cloze in made)
-    source = Tokenised(Ingredient(path=PROSE.name, use="cloze"), PROSE.parent, TOKENIZER, 50, tmp_path)
+    source = Tokenised(Ingredient(path=PROSE.name, use="cloze"), PROSE.parent, tokenizer, 50, tmp_path)
     ids, roles = source[0]
-    given_part, text, answer = (TOKENIZER.decode(ids[roles == role]) for role in (GIVEN, TEXT, ANSWER))
+    given_part, text, answer = (tokenizer.decode(ids[roles == role]) for role in (GIVEN, TEXT, ANSWER))
     assert given_part.startswith("<|start|>User: ")
     assert given_part.endswith("?\nAgent:")
     assert answer.removesuffix("<|end|>") in text

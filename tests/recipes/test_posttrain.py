@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -134,6 +135,7 @@ def test_a_killed_run_resumes_in_its_round_and_an_edit_repeats_only_what_follows
         ('path = "test.jsonl"', 'path = "gone.jsonl"', "gone.jsonl"),
         ('{ path = "asked.jsonl" }', '{ path = "chat.jsonl" }', "round 'abstention': false_answers"),
         ('{ path = "asked.jsonl" }', '{ path = "text.txt" }', "text.txt:1: the row has no prompt"),
+        ("max_tokens = 8 }", 'max_tokens = 8 }, { name = "test", path = "chat.jsonl" }', "the name 'test'"),
         ("tokens = 7680\n", "", "round[1]: source and tokens"),
         ("min_token_count = 32", "", "round[4]: a round needs"),
         ("false_answers = 0.1", "false_answers = 10", "round[3]: false_answers"),
@@ -147,3 +149,19 @@ def test_a_slip_in_any_round_is_refused_before_the_first(posttrain, old, new, na
 def test_the_default_recipe_has_the_four_rounds():
     recipe = read_recipe(Path(__file__).parents[2] / "examples/recipes/instruct-posttrain.toml", Recipe)
     assert [one.name for one in recipe.round] == ["instructions", "passages", "abstention", "vocabulary ban"]
+
+
+def test_rows_without_an_answer_teach_abstention_even_without_false_answers(posttrain):
+    rounds = json.loads(posttrain("--json", recipe=RECIPE.replace("false_answers = 0.1", "")).out)["rounds"]
+    assert [row["scores"]["test"]["false_answers"] < 0.5 for row in rounds] == [False, False, True, True]
+    models = sorted(Path("model.work").glob("round-*/model"))
+    assert [LanguageModel.load(model).abstention_margin for model in models] == [None, None, 0, 0]
+
+    before = folder.fingerprint("model")
+    shutil.rmtree(models[1])
+    posttrain(recipe=RECIPE.replace("false_answers = 0.1", ""))
+    assert folder.fingerprint("model") == before
+
+
+def test_the_starting_model_is_not_overwritten(posttrain):
+    assert "of its own" in posttrain(output="start", status=2).err

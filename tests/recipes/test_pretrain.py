@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from amxsmall.cli.main import main
-from amxsmall.lab.diagnostics.sample import PROSE
 from amxsmall.model import folder
 from amxsmall.model.config import PRESETS
 from amxsmall.model.language import LanguageModel
@@ -18,66 +16,9 @@ from amxsmall.recipes.pretrain_recipe import Recipe
 from amxsmall.recipes.recipe import read_recipe
 from amxsmall.training.checkpoint import Checkpoint
 from amxsmall.training.optimiser import AdamW
+from tests.recipes.pretraining import MODEL, REST, log_of
 
-MODEL = """
-[model]
-vocabulary_size = 300
-width = 16
-layers = ["swa", "lin"]
-heads = 1
-key_value_heads = 1
-head_width = 16
-mlp_width = 16
-experts = { count = 4, chosen = 2, block = 16 }
-"""
-REST = """
-[budget]
-tokens = 7680
-[training]
-batch_tokens = 256
-document_tokens = 64
-negatives = 64
-learning_rate = 0.02
-validation_tokens = 300
-checkpoint_steps = 8
-[[phase]]
-name = "foundation"
-share = 2
-source = [{ path = "prose.jsonl", weight = 3 }, { probe = "add" }]
-[[phase]]
-name = "anneal"
-source = [{ path = "prose.jsonl" }]
-"""
 RECIPES = Path(__file__).parents[2] / "examples" / "recipes"
-
-
-@pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(PROSE, "prose.jsonl")
-
-
-@pytest.fixture
-def command(capsys):
-    def run(*words, status=0):
-        assert main([*words, "--json"]) == status
-        out, err = capsys.readouterr()
-        return (json.loads(out) if out else None), err
-
-    return run
-
-
-@pytest.fixture
-def pretrain(command):
-    def run(*words, recipe=MODEL + REST, output="model", status=0):
-        Path("recipe.toml").write_text(recipe)
-        return command("pretrain", "recipe.toml", "-o", output, *words, status=status)
-
-    return run
-
-
-def log_of(name):
-    return [json.loads(line) for line in Path(f"{name}.work/log.jsonl").read_text().splitlines()]
 
 
 def test_it_learns_within_its_budget_and_keeps_its_counts(pretrain):
@@ -136,10 +77,16 @@ def test_it_refuses_to_resume_under_other_data_or_settings(pretrain):
 def test_minutes_become_tokens_once(pretrain, monkeypatch):
     recipe = MODEL + REST.replace("tokens = 7680", "minutes = 0.002")
     first = pretrain(recipe=recipe)[0]
-    recorded = json.loads(Path("model.work/tokens-in-0.002-minutes.json").read_text())
+    (record,) = Path("model.work").glob("tokens-in-0.002-minutes-*.json")
+    recorded = json.loads(record.read_text())
     assert first["tokens"] <= max(recorded, 256) < first["tokens"] + 256 + 100
     monkeypatch.setattr(Pretraining, "_tokens_per_second", pytest.fail)
     assert pretrain(recipe=recipe)[0]["tokens"] == first["tokens"]
+
+    Path("model.work/checkpoint.safetensors").unlink()
+    monkeypatch.setattr(Pretraining, "_tokens_per_second", lambda job: 5000)
+    assert 512 - 100 < pretrain(recipe=recipe.replace("\nwidth = 16", "\nwidth = 32"))[0]["tokens"] <= 512
+    assert len(list(Path("model.work").glob("tokens-in-*"))) == 2
 
 
 @pytest.mark.parametrize(
@@ -151,6 +98,8 @@ def test_minutes_become_tokens_once(pretrain, monkeypatch):
         ('[{ path = "prose.jsonl" }]', '[{ path = "gone.jsonl" }]', "gone.jsonl"),
         ('probe = "add"', 'probe = "sort"', "phase[1].source[2].probe must be one of"),
         ('probe = "add"', "weight = 2", "phase[1].source[2]: a source needs either path or probe"),
+        ('probe = "add"', 'probe = "add", use = "cloze"', "phase[1].source[2]: text and use"),
+        ("tokens = 7680", "tokens = 7680.5", "budget.tokens must be a whole number"),
         ("tokens = 7680", "tokens = 7680\nminutes = 1", "budget: give either"),
         ("chosen = 2", "chosen = 5", "model.experts: chosen"),
         ('"swa", ', '"rnn", ', "layers"),

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -61,6 +63,26 @@ def test_a_checkpoint_of_another_run_is_refused_by_name(tmp_path):
     Checkpoint(tmp_path / "state", {"data": 1, "seed": 1}).save(optimiser)
     with pytest.raises(TrainingError, match="other seed"):
         Checkpoint(tmp_path / "state", {"data": 1, "seed": 2}).restore(optimiser)
+
+
+def test_a_run_may_move_to_other_kernels_and_is_told(tmp_path, monkeypatch, caplog):
+    (optimiser, _), checkpoint = copying_task(), Checkpoint(tmp_path / "state", {})
+    checkpoint.save(optimiser)
+    checkpoint.restore(optimiser)
+    assert not caplog.text
+    monkeypatch.setattr("amxsmall.kernels.backend.current", lambda: SimpleNamespace(name="others"))
+    checkpoint.restore(optimiser)
+    assert "kernels to others" in caplog.text
+
+
+@pytest.mark.parametrize("before", [False, True])
+@pytest.mark.parametrize("after", [False, True])
+def test_a_matrix_inherits_moments_only_from_the_same_method(before, after):
+    (parent, loss), (child, _) = copying_task(before), copying_task(after)
+    list(train(parent, loss, BATCHES[:2], seed=0))
+    child.inherit(parent.state())
+    assert child.state()["mean.layers.0.mlp_in"].any() == (before == after)
+    assert_array_equal(child.state()["mean.embedding"], parent.state()["mean.embedding"])
 
 
 @pytest.mark.parametrize("threads", [2, 4, 20])
