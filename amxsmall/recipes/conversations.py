@@ -1,6 +1,6 @@
 """Reading the rows that people keep prompts and answers in, whichever of the usual shapes they have."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,10 +41,11 @@ def turns_of(row: Row) -> list[Turn]:
         )
     answers = [one.text for one in answers_of(row, answer)] if answer in ANSWER_FIELDS else None
     with placed(row):
-        passage = next(filter(None, (_optional(row.fields, name) for name in PASSAGE_FIELDS)), "")
+        passage = _joined(_optional(row.fields, name) for name in PASSAGE_FIELDS)
         if answers is None or not (answers or passage):  # Only a passage can lack the answer.
             answers = [_required(row.fields, answer)]
-        return [Turn(_required(row.fields, prompt), passage, tuple(answers))]
+        asked = _joined([_optional(row.fields, "system"), _required(row.fields, prompt)])
+        return [Turn(asked, passage, tuple(answers))]
 
 
 def _dialogue(messages: Any) -> list[Turn]:
@@ -67,10 +68,16 @@ def _dialogue(messages: Any) -> list[Turn]:
             turns.append(Turn("\n\n".join(said), "", (text,)))
             said = []
         else:
-            raise DataError("each message of the assistant needs text, and a user's message before it.")
+            raise DataError(
+                "each message of the assistant needs text, and a user's message with text before it."
+            )
     if not turns:
         raise DataError("the messages hold no answer of the assistant.")
     return turns
+
+
+def _joined(texts: Iterable[str]) -> str:
+    return "\n\n".join(dict.fromkeys(filter(None, texts)))
 
 
 def _optional(fields: Mapping[str, Any], name: str) -> str:

@@ -174,7 +174,12 @@ def _documents(
         yield from _chats(source, data, tokenizer, length)
         return
     is_break_V = np.array([b"\n" in tokenizer.spelling([n]) for n in range(tokenizer.vocabulary_size)])
-    for number, text in enumerate(filter(str.strip, source.documents(data))):
+    texts = filter(str.strip, source.documents(data))
+    if (first := next(texts, None)) is None:
+        raise DataError(
+            f"{source.name}: every row's text is empty. The source's key `text` names another field."
+        )
+    for number, text in enumerate(chain([first], texts)):
         if source.use == "cloze":
             made = _clozes(text, tokenizer, is_break_V)
         else:

@@ -32,6 +32,11 @@ def test_the_usual_shapes_read_alike(fields):
     assert turns_of(Row(fields, "f:1")) == [Turn("Who?", "", ("Ada",))]
 
 
+def test_a_system_field_and_a_second_passage_are_not_dropped():
+    fields = {"system": "Be brief.", "prompt": "Who?", "context": "One.", "input": "Two.", "response": "Ada"}
+    assert turns_of(Row(fields, "f:1")) == [Turn("Be brief.\n\nWho?", "One.\n\nTwo.", ("Ada",))]
+
+
 def test_passages_numbers_and_unanswerable_questions():
     asked = {"context": "Ada is 36.", "question": "Age?"}
     assert turns_of(Row(asked | {"answers": [{"text": "36", "start": 7}]}, "f:1")) == [

@@ -29,6 +29,14 @@ def test_two_fields_of_one_file_are_told_apart(pretrain):
     assert list(LanguageModel.load("model").history["source_tokens"]) == names
 
 
+def test_a_field_that_is_always_empty_is_named(pretrain):
+    write("rows.jsonl", [{"text": " ", "body": "Here."}] * 3)
+    assert (
+        "every row's text is empty"
+        in pretrain(recipe=MODEL + reading('{ path = "rows.jsonl" }'), status=1)[1]
+    )
+
+
 def test_three_chat_rows_train_and_hold_nothing_out(pretrain):
     write("chat.jsonl", [{"prompt": f"Greet {n}", "response": "hello"} for n in range(3)])
     assert pretrain(recipe=MODEL + reading('{ path = "chat.jsonl", use = "chat" }'))[0]["validation"] == {}
