@@ -116,12 +116,12 @@ def distil(recipe: Recipe, data: Path, output: Path, work: Path, threads: int = 
         rate=settings.learning_rate,
         rates={"embedding": settings.embedding_rate},
         warm_up=0.02,
-        decay=0.7,
+        cool_down=0.7,
         weight_decay=settings.weight_decay,
         muon=settings.optimiser == "muon",
     )
     optimiser = AdamW(network.weights, schedule)
-    identity = taught | {"student": asdict(recipe.student), "seed": recipe.seed}
+    identity = taught | {"student": asdict(recipe.student), "seed": recipe.seed, "threads": threads}
     identity |= {"training": asdict(replace(settings, checkpoint_steps=1))}
     checkpoint = Checkpoint(work / CHECKPOINT, identity)
     checkpoint.restore(optimiser)

@@ -12,8 +12,9 @@ import numpy as np
 from amxsmall.errors import DataError
 from amxsmall.lab.probe_tasks import ProbeTasks, sums_in
 from amxsmall.model.config import Config
-from amxsmall.recipes.ingredients import Ingredient, Lessons, Tokenised
+from amxsmall.recipes.ingredients import Ingredient
 from amxsmall.recipes.mixture import Stretch
+from amxsmall.recipes.prepared import Lessons, Tokenised
 from amxsmall.recipes.token_files import GIVEN, Document
 from amxsmall.text.bpe import BytePairTokenizer
 

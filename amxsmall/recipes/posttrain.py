@@ -11,10 +11,10 @@ from amxsmall.errors import DataError
 from amxsmall.model import folder
 from amxsmall.model.language import LanguageModel
 from amxsmall.recipes.conversations import Turn
-from amxsmall.recipes.ingredients import Tokenised
 from amxsmall.recipes.next_token import answers_only
 from amxsmall.recipes.pantry import Pantry
 from amxsmall.recipes.posttrain_recipe import Recipe, Round
+from amxsmall.recipes.prepared import Tokenised
 from amxsmall.recipes.round_scores import Evaluation, abstention_margin, scores
 from amxsmall.recipes.stage import Stage
 from amxsmall.recipes.work import check_apart, check_places, check_sources, once

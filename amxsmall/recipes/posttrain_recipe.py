@@ -21,7 +21,7 @@ class RoundTraining(Training):
     document_tokens: int = 512
     learning_rate: float = 0.002
     embedding_rate: float = zero_or_more(0.002)
-    decay: float = zero_or_more(0.7)
+    cool_down: float = zero_or_more(0.7)
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class Training:
     weight_decay: float = zero_or_more(0.05)
     embedding_decay: float = zero_or_more(0.005)
     warm_up: float = zero_or_more(0.02)  # Shares of the steps.
-    decay: float = zero_or_more(0.5)
+    cool_down: float = zero_or_more(0.5)
     negatives: int = 1024
     least_draws: float = zero_or_more(100.0)
     balance: float = zero_or_more(BALANCE)
@@ -67,8 +67,8 @@ class Training:
     def __post_init__(self) -> None:
         if not 2 <= self.document_tokens <= self.batch_tokens:
             raise ValueError("document_tokens must be from 2 to batch_tokens")
-        if max(self.warm_up, self.decay) > 1:
-            raise ValueError("warm_up and decay are shares of the steps, so at most 1")
+        if max(self.warm_up, self.cool_down) > 1:
+            raise ValueError("warm_up and cool_down are shares of the steps, so at most 1")
 
     def essentials(self) -> dict[str, Any]:
         """How often a run stops to validate and save does not change what it learns."""
@@ -81,7 +81,7 @@ class Training:
             self.learning_rate,
             {"embedding": self.embedding_rate},
             warm_up=self.warm_up,
-            decay=self.decay,
+            cool_down=self.cool_down,
             weight_decay=self.weight_decay,
             table_decay=self.embedding_decay,
             muon=self.optimiser == "muon",

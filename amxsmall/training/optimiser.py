@@ -1,4 +1,4 @@
-"""AdamW with clipping, a warm-up and a decay. A step costs what it touches: other rows are left alone.
+"""AdamW with clipping, a warm-up and a cool-down. A step costs what it touches: other rows are left alone.
 
 Weight decay would touch every row, so it is lazy. Each weight has a clock, the logarithm of all that decay
 has left of it so far, and each row remembers the clock at its last update. At its next, it pays up.
@@ -22,13 +22,13 @@ _LEAST_KEPT = 1e-6  # An absurd rate must end in the error about divergence, not
 
 @dataclass(frozen=True)
 class Schedule:
-    """The rate rises in a line over `warm_up`, a share of the steps, and falls in a line over `decay`."""
+    """The rate rises in a line over `warm_up`, a share of the steps, and falls over `cool_down`."""
 
     steps: int
     rate: float
     rates: Mapping[str, float] = field(default_factory=dict)  # For the weights that have their own, by name.
     warm_up: float = 0.05
-    decay: float = 0.95
+    cool_down: float = 0.95
     weight_decay: float = 0.01  # On the matrices that are multiplied: not on gains or biases.
     table_decay: float = 0.0  # On the tables that are looked up.
     betas: tuple[float, float] = (0.9, 0.98)
@@ -37,7 +37,7 @@ class Schedule:
 
     def factor(self, done: int) -> float:
         rising = (done + 1) / max(self.warm_up * self.steps, 1)
-        return max(0, min(1, rising, (self.steps - done) / max(self.decay * self.steps, 1)))
+        return max(0, min(1, rising, (self.steps - done) / max(self.cool_down * self.steps, 1)))
 
 
 class AdamW:

@@ -4,7 +4,8 @@ import pytest
 
 from amxsmall.errors import DataError
 from amxsmall.recipes.conversations import Turn, turns_of
-from amxsmall.recipes.ingredients import Ingredient, Tokenised
+from amxsmall.recipes.ingredients import Ingredient
+from amxsmall.recipes.prepared import Tokenised
 from amxsmall.recipes.token_files import ANSWER
 from amxsmall.text.bpe import BytePairTokenizer
 from amxsmall.text.chat import prompt_ids

@@ -10,9 +10,10 @@ from numpy.testing import assert_allclose
 
 from amxsmall.lab.diagnostics.sample import PROSE
 from amxsmall.recipes.cloze import clozes
-from amxsmall.recipes.ingredients import Ingredient, Tokenised
+from amxsmall.recipes.ingredients import Ingredient
 from amxsmall.recipes.mixture import Stretch, batches
 from amxsmall.recipes.next_token import answers_only, every_token
+from amxsmall.recipes.prepared import Tokenised
 from amxsmall.recipes.token_files import ANSWER, GIVEN, TEXT
 from amxsmall.text.bpe import BytePairTokenizer
 from amxsmall.text.bpe_training import train_bpe

@@ -71,7 +71,7 @@ def test_children_inherit_the_moments_and_the_decay_clock():
     config = replace(SPARSE, experts=Experts(6, 1, shared=1, block=4))
     weights, _, rng = example(config)
     network = Network.for_training(config, weights)
-    parent = AdamW(network.weights, Schedule(60, 0.05, weight_decay=2, decay=0))
+    parent = AdamW(network.weights, Schedule(60, 0.05, weight_decay=2, cool_down=0))
     for _ in range(60):
         parent.step(gradients((network.states(random_batch([9], rng))[:, 0] ** 2).mean()))
     state, parents = split(parent.state(), config), [0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6]
