@@ -23,8 +23,9 @@ def sampled_softmax(
 
     A softmax divides by the sum of e^logit over the vocabulary. The target's own term is taken exactly.
     The rest is estimated from the negatives, each of which stands for e^correction rows like it.
+    A share below zero marks a target to avoid, whose loss is -log(1 - p) in the place of -log(p).
     """
-    backend, share_N = for_array(x_ND), share_N.astype(x_ND.dtype)
+    backend, avoid_N, share_N = for_array(x_ND), share_N < 0, np.abs(share_N).astype(x_ND.dtype)
 
     def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return backend.multiply(left, right, precision or backend.training_precision)
@@ -41,10 +42,10 @@ def sampled_softmax(
 
     def backward(dloss: np.ndarray) -> tuple[np.ndarray, RowGradient]:
         # What the target lacks, the negatives have. Scaling D columns by it is cheaper than scaling K.
-        missed_N1 = (dloss * share_N * np.exp(log_rest_N - log_total_N))[:, None]
+        missed_N1 = (dloss * share_N * (np.exp(log_rest_N - log_total_N) - avoid_N))[:, None]
         dx_ND = (product(among_negatives_NK, negatives_KD) - targets_ND) * missed_N1
         pull_ND = x_ND * missed_N1
         drows_RD = np.concatenate([product(among_negatives_NK.T, pull_ND), -pull_ND])
         return dx_ND, RowGradient.summing(np.concatenate([negatives_K, target_N]), drows_RD, table_VD.shape)
 
-    return np.sum(share_N * (log_total_N - wanted_N)), backward
+    return np.sum(share_N * (log_total_N - np.where(avoid_N, log_rest_N, wanted_N))), backward

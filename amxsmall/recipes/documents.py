@@ -1,4 +1,4 @@
-"""The training documents that each kind of source becomes: pieces of text, cloze questions or chats."""
+"""The training documents that a source becomes: pieces of text, cloze questions, chats or loops."""
 
 import logging
 from collections.abc import Iterator
@@ -13,11 +13,13 @@ from amxsmall.recipes.cloze import clozes
 from amxsmall.recipes.conversations import Turn
 from amxsmall.recipes.ingredients import Ingredient, is_held_out
 from amxsmall.recipes.passages import sentences
-from amxsmall.recipes.token_files import ANSWER, GIVEN, TEXT, Document
+from amxsmall.recipes.token_files import ANSWER, AVOIDED, GIVEN, TEXT, Document
 from amxsmall.text.bpe import BytePairTokenizer
 from amxsmall.text.chat import Exchange, conversation_ids, with_passage
 
 log = logging.getLogger(__name__)
+
+LOOP_START, LOOP_PERIOD = 20, 8  # In tokens: the latest that a made-up loop begins, and its longest cycle.
 
 
 def documents_of(
@@ -25,6 +27,9 @@ def documents_of(
 ) -> Iterator[tuple[bool, Document]]:
     """Each with whether it is held out. The first text always is, so that a small source has one."""
     log.info("Tokenising %s", source.name)
+    if source.use == "loops":
+        yield from _loops(source, data, tokenizer, length)
+        return
     if source.is_chat:
         yield from _chats(source, data, tokenizer, length)
         return
@@ -83,6 +88,28 @@ def _chats(
         log.warning(
             "%s: left out %d of %d rows, which exceed document_tokens%s.", source.name, left_out, total, limit
         )
+
+
+def _loops(
+    source: Ingredient, data: Path, tokenizer: BytePairTokenizer, length: int
+) -> Iterator[tuple[bool, Document]]:
+    """Answers that stick and repeat their last few tokens, with the repeats marked as what to avoid.
+
+    Real answers never loop, so they cannot show a model what to do once it has begun to. The loss is that
+    of Welleck and others, "Neural Text Generation with Unlikelihood Training" (2020).
+    """
+    for held_out, (turn, *_) in source.conversations(data):
+        if not (answer := _taught(turn, source.answer_characters)):
+            continue
+        rng = Random(turn.prompt + answer)
+        ids_T, is_answer_T = conversation_ids(tokenizer, [Exchange(turn.prompt, answer)])
+        kept = rng.randint(1, min(np.count_nonzero(is_answer_T) - 1, LOOP_START))
+        start_T, period = ids_T[: is_answer_T.argmax() + kept], rng.randint(1, min(kept, LOOP_PERIOD))
+        # One token again is ordinary language. From the second on, it is a loop.
+        repeats_R = np.resize(start_T[-period:], max(2 * period, 4))
+        if len(start_T) + len(repeats_R) <= length:
+            role_T = np.repeat([GIVEN, AVOIDED], [len(start_T) + 1, len(repeats_R) - 1])
+            yield held_out, Document(np.append(start_T, repeats_R), role_T)
 
 
 def _taught(turn: Turn, characters: int | None) -> str | None:

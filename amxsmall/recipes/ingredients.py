@@ -20,7 +20,7 @@ class Ingredient(Source):
 
     path: str = ""
     probe: Probe | None = None
-    use: Literal["text", "cloze", "chat"] = "text"
+    use: Literal["text", "cloze", "chat", "loops"] = "text"
     weight: float = 1.0  # Its share of the tokens, against the weights of the others.
     answer_weight: float = 1.0  # In the loss, an answer's token counts as so many tokens of text.
     # These two apply to chat rows.
@@ -32,20 +32,20 @@ class Ingredient(Source):
             raise ValueError("a source needs either path or probe")
         if not self.is_chat and (self.answer_characters or not self.unanswerable):
             raise ValueError('unanswerable and answer_characters apply only with use = "chat"')
-        if self.probe and (self.text or self.use == "cloze"):
+        if self.probe and (self.text or self.use in ("cloze", "loops")):
             raise ValueError("text and use describe a path, and a probe has none")
         if self.is_chat and self.text:
             raise ValueError('text applies only with use = "text" or "cloze"')
 
     @property
     def is_chat(self) -> bool:
-        return bool(self.path) and self.use == "chat"
+        return bool(self.path) and self.use in ("chat", "loops")
 
     @property
     def name(self) -> str:
         """Logs and histories go by it, so it tells apart the ways to read one path."""
         ways = {
-            self.use: self.use == "cloze" or self.path in PROBES,
+            self.use: self.use in ("cloze", "loops") or self.path in PROBES,
             f"field {self.text}": self.text,
             "answerable": not self.unanswerable,
             f"{self.answer_characters} characters": self.answer_characters,

@@ -14,7 +14,7 @@ from amxsmall.model.network import Network
 from amxsmall.model.routing import Route, balanced
 from amxsmall.model.scoring import BATCH_TOKENS, batch_of, predictions
 from amxsmall.recipes.pantry import Pantry
-from amxsmall.recipes.token_files import ANSWER, TEXT, Document
+from amxsmall.recipes.token_files import ANSWER, AVOIDED, TEXT, Document
 from amxsmall.training.loop import Loss
 
 # From a document's roles and its source's answer_weight, to how much each of its tokens counts.
@@ -22,7 +22,7 @@ Weighing = Callable[[np.ndarray, float], np.ndarray]
 
 
 def every_token(role_T: np.ndarray, answer_weight: float) -> np.ndarray:
-    return (role_T == TEXT) + answer_weight * (role_T == ANSWER)
+    return (role_T == TEXT) + answer_weight * (role_T >= ANSWER)
 
 
 def answers_only(role_T: np.ndarray, answer_weight: float) -> np.ndarray:
@@ -40,13 +40,14 @@ def next_token_loss(
         weight_T = np.concatenate(
             [weigh(one.role_T, source.answer_weight) for one, source in zip(documents, sources, strict=True)]
         )
+        sign_T = np.where(np.concatenate([one.role_T for one in documents]) == AVOIDED, -1, 1)
         asked_N = np.flatnonzero(weight_T)  # The others are only read, and cost no readout.
         states_ND = embed(network.states(batch, routes=routes), asked_N - 1)
         mean = sampled_softmax(
             readout_input(states_ND),
             network.weights["embedding"],
             batch.ids_T[asked_N],
-            weight_T[asked_N] / weight_T.sum(),
+            (sign_T * weight_T)[asked_N] / weight_T.sum(),
             *proposal.draw(rng),
             precision=network.precision,
         )
@@ -61,7 +62,9 @@ def validation_loss(network: Network, documents: Sequence[Document]) -> float:
     for run in runs(np.array([len(document.ids_T) for document in documents]), BATCH_TOKENS):
         batch = batch_of([documents[number].ids_T for number in run])
         asked_N = np.flatnonzero(np.concatenate([_scored(documents[number].role_T) for number in run]))
-        losses.append(predictions(network, batch, asked_N)[0])
+        losses_N = predictions(network, batch, asked_N)[0]
+        avoid_N = np.concatenate([documents[number].role_T for number in run])[asked_N] == AVOIDED
+        losses.append(np.where(avoid_N, -np.log(-np.expm1(-np.maximum(losses_N, 1e-7))), losses_N))
     return float(np.concatenate(losses).mean(dtype=float))
 
 

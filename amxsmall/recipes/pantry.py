@@ -15,7 +15,7 @@ from amxsmall.model.config import Config
 from amxsmall.recipes.ingredients import Ingredient
 from amxsmall.recipes.mixture import Stretch
 from amxsmall.recipes.prepared import Lessons, Tokenised
-from amxsmall.recipes.token_files import GIVEN, Document
+from amxsmall.recipes.token_files import ANSWER, TEXT, Document
 from amxsmall.text.bpe import BytePairTokenizer
 
 _SAMPLE_TOKENS = 4_000_000  # Of each source, for the frequencies that the probe tasks draw by.
@@ -84,7 +84,7 @@ class Pantry:
         for rows_N2 in batches:
             documents = self.read(rows_N2)
             ids_T, role_T = map(np.concatenate, zip(*documents, strict=True))
-            counts_V += np.bincount(ids_T[role_T != GIVEN], minlength=len(counts_V))
+            counts_V += np.bincount(ids_T[np.isin(role_T, (TEXT, ANSWER))], minlength=len(counts_V))
             lengths_N = [len(document.ids_T) for document in documents]
             sources = [self.ingredients[number] for number in rows_N2[:, 0]]
             for source, length in zip(sources, lengths_N, strict=True):

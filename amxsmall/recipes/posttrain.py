@@ -1,7 +1,7 @@
 """Post-training: rounds that turn a model which continues text into one that answers, stops and abstains."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from amxsmall.recipes.next_token import answers_only
 from amxsmall.recipes.pantry import Pantry
 from amxsmall.recipes.posttrain_recipe import Recipe, Round
 from amxsmall.recipes.prepared import Tokenised
-from amxsmall.recipes.round_scores import Evaluation, abstention_margin, scores
+from amxsmall.recipes.round_scores import Evaluation, abstention_margin, first_turns, scores
 from amxsmall.recipes.stage import Stage
 from amxsmall.recipes.work import check_apart, check_places, check_sources, once
 from amxsmall.text.bpe import BytePairTokenizer
@@ -42,7 +42,7 @@ def posttrain(
     model = LanguageModel.load(start)
     check_apart(start, output)
     check_sources((source for one in recipe.round for source in one.source), data, output, work)
-    tests = {test: test.turns(data) for test in recipe.evaluation}
+    tests = {test: first_turns(test.path, data) for test in recipe.evaluation}
     # A bad row of the last round should not wait for the others to be trained.
     rounds = [_PreparedRound.of(one, recipe, model, data, work) for one in recipe.round]
     rows, last = [], start
@@ -79,19 +79,34 @@ class _PreparedRound:
             seed=recipe.seed,
             known_counts_V=model.token_counts,
         )
-        chats = [source for source in pantry.ingredients if one.false_answers and source.is_chat]
-        held_out = [turn for source in chats for turn in source.held_out_turns(data) if not turn.answers]
+        turns: Iterable[Turn] = ()
+        if one.calibration:
+            turns = first_turns(one.calibration, data)
+        elif one.false_answers:
+            turns = (
+                turn
+                for x in pantry.ingredients
+                if x.use == "chat" and x.path
+                for turn in x.held_out_turns(data)
+            )
+        held_out = [turn for turn in turns if not turn.answers]
         if one.false_answers and not held_out:
             raise DataError(
                 f"round {one.name!r}: false_answers is set on held-out rows with a passage and no answer. "
-                "Its sources hold too few of those."
+                "It has none: add such rows to its sources, or name a file of them as calibration."
             )
         return cls(one, recipe, pantry, held_out)
 
     @property
     def identity(self) -> list[Any]:
         sources = [source.fingerprint for source in self.pantry.sources]
-        return [asdict(self.round), self.recipe.training.essentials(), self.recipe.seed, sources]
+        return [
+            asdict(self.round),
+            self.recipe.training.essentials(),
+            self.recipe.seed,
+            sources,
+            list(map(asdict, self.held_out)),
+        ]
 
     @property
     def _teaches_abstention(self) -> bool:

@@ -11,7 +11,7 @@ from amxsmall.recipes.round_scores import Evaluation
 
 @dataclass(frozen=True, kw_only=True)
 class RoundIngredient(Ingredient):
-    use: Literal["text", "cloze", "chat"] = "chat"
+    use: Literal["text", "cloze", "chat", "loops"] = "chat"
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,16 @@ class Round:
     tokens: int | None = None
     learning_rate: float | None = None
     false_answers: float | None = None  # It learns to abstain, and answers this share of the unanswerable.
+    calibration: str = ""  # The rows to set that on, in the place of those that its sources hold out.
     min_token_count: int | None = zero_or_more(None)
 
     def __post_init__(self) -> None:
         if bool(self.source) != bool(self.tokens):
             raise ValueError("source and tokens go together")
         if self.false_answers and (self.false_answers > 1 or not self.source):
-            raise ValueError("false_answers is a share, at most 1, of the round's own held-out rows")
+            raise ValueError("false_answers is a share, at most 1, and needs a round that trains")
+        if self.calibration and not self.false_answers:
+            raise ValueError("calibration names the rows for false_answers, which is missing")
         if not self.source and self.min_token_count is None:
             raise ValueError("a round needs source or min_token_count")
 

@@ -23,19 +23,19 @@ class Evaluation:
     path: str
     max_tokens: int = 128
 
-    def turns(self, data: Path) -> list[Turn]:
-        """The first turn of each row."""
-        return [turns_of(row)[0] for row in Source(path=self.path).rows(data)]
+
+def first_turns(path: str, data: Path) -> list[Turn]:
+    return [turns_of(row)[0] for row in Source(path=path).rows(data)]
 
 
 def scores(model: LanguageModel, turns: Sequence[Turn], max_tokens: int) -> dict[str, Any]:
     """A score cannot tell a weak model from a broken one, so some generations come with it."""
-    done = _completed(model, turns, max_tokens=max_tokens)
+    done, answers = _attempts(model, turns, max_tokens)
     samples = [
-        {"prompt": turns[n].prompt, "answer": done[n].answer, "wanted": list(turns[n].answers)}
+        {"prompt": turns[n].prompt, "answer": answers[n], "wanted": list(turns[n].answers)}
         for n in np.unique(np.linspace(0, len(turns) - 1, SAMPLES, dtype=int))
     ]
-    figures = answer_scores([one.answer for one in done], [turn.answers for turn in turns])
+    figures = answer_scores(answers, [turn.answers for turn in turns])
     return generation_scores(done) | figures | {"samples": samples}
 
 
@@ -44,10 +44,12 @@ def abstention_margin(model: LanguageModel, unanswerable: Sequence[Turn], false_
 
     Greedy decoding alone abstains far too often: abstaining is one token, and answering is spread over many.
     """
-    leads = [one.lead for one in _completed(model, unanswerable, abstain=False, max_tokens=1)]
+    leads = [one.lead for one in _attempts(model, unanswerable, 1)[0]]
     return round(float(np.quantile(leads, false_answers)), 4)
 
 
-def _completed(model: LanguageModel, turns: Sequence[Turn], **settings: Any) -> list[Completion]:
+def _attempts(
+    model: LanguageModel, turns: Sequence[Turn], max_tokens: int
+) -> tuple[list[Completion], list[str | None]]:
     prompts, passages = [turn.prompt for turn in turns], [turn.passage for turn in turns]
-    return Generator(model).complete(prompts, passages, **settings)
+    return Generator(model).attempts(prompts, passages, max_tokens=max_tokens)

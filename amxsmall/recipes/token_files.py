@@ -10,7 +10,7 @@ from amxsmall.files import replacing
 from amxsmall.recipes.work import damaged
 
 # What the loss makes of a token.
-GIVEN, TEXT, ANSWER = range(3)
+GIVEN, TEXT, ANSWER, AVOIDED = range(4)
 
 
 class Document(NamedTuple):

@@ -89,8 +89,23 @@ class Generator:
         true = [[one.text for one in checked_answers(x, f"answers[{row}]")] for row, x in enumerate(answers)]
         contexts, prompts = zip(*pairs, strict=True)
         settings.setdefault("max_tokens", ANSWER_TOKENS)
-        done = self.complete(prompts, contexts, **settings)
-        return answer_scores([one.answer for one in done], true) | generation_scores(done)
+        done, given = self.attempts(prompts, contexts, **settings)
+        return answer_scores(given, true) | generation_scores(done)
+
+    def attempts(
+        self, prompts: Sequence[str], context: Any = None, **settings: Any
+    ) -> tuple[list[Completion], list[str | None]]:
+        """What it writes when it may not abstain, and what `generate` gives, from one pass.
+
+        Stopping and looping are judged on the first, so that abstaining can neither hide a loop nor be one.
+        """
+        done = self.complete(prompts, context, abstain=False, **settings)
+        margins = (self._margin(passage) for _, passage in self._checked(prompts, context))
+        pairs = zip(done, margins, strict=True)
+        return done, [None if margin is not None and one.lead > margin else one.text for one, margin in pairs]
+
+    def _margin(self, passage: str) -> float | None:
+        return self.model.abstention_margin if self.model.chat and passage.strip() else None
 
     def _write(
         self, prompts: Any, context: Any, abstain: bool, settings: dict[str, Any]
@@ -124,12 +139,11 @@ class Generator:
 
     def _drafts(self, rows: list[tuple[str, str]], abstain: bool) -> Iterator[Draft]:
         model, tokenizer = self.model, self.model.tokenizer
-        margin = model.abstention_margin if abstain and model.chat else None
         for first in range(0, len(rows), _ENCODED_AT_ONCE):
             texts = [chat.with_passage(*row) for row in rows[first : first + _ENCODED_AT_ONCE]]
             encoded = chat.prompt_ids(tokenizer, texts) if model.chat else _plain_ids(tokenizer, texts)
             for number, ids in enumerate(encoded, first):
-                yield Draft(number, ids, margin if rows[number][1].strip() else None)
+                yield Draft(number, ids, self._margin(rows[number][1]) if abstain else None)
 
     def _completion(self, draft: Draft) -> Completion:
         text = self.model.tokenizer.spelling(draft.ids).decode("utf-8", "replace")

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.special import softmax
 
 from amxsmall.autograd import Tensor, gradcheck, gradients
 from amxsmall.autograd.losses import cross_entropy
@@ -83,3 +84,14 @@ def test_an_unseen_row_gets_the_draws_that_the_floor_states(least, seed):
 
 def test_a_run_too_short_for_the_floor_says_what_it_gives():
     assert Proposal(np.array([0, 100]), 4, 10, 1000).least_draws == pytest.approx(10)
+
+
+@settings(max_examples=10)
+@given(seeds)
+def test_a_target_to_avoid_costs_minus_the_log_of_one_less_its_probability(seed):
+    rng, x, table, target = case(seed)
+    share, everything = rng.uniform(-1, 1, N), (np.arange(V), np.zeros(V))
+    p = softmax(x @ table.T, axis=1)[np.arange(N), target]
+    expected = -np.abs(share) @ np.log(np.where(share < 0, 1 - p, p))
+    assert sampled_softmax(x, table, target, share, *everything).data == pytest.approx(expected)
+    gradcheck(lambda x, table: sampled_softmax(x, table, target, share, *everything), x, table)

@@ -6,7 +6,7 @@ from amxsmall.errors import DataError
 from amxsmall.recipes.conversations import Turn, turns_of
 from amxsmall.recipes.ingredients import Ingredient
 from amxsmall.recipes.prepared import Tokenised
-from amxsmall.recipes.token_files import ANSWER
+from amxsmall.recipes.token_files import ANSWER, AVOIDED, GIVEN
 from amxsmall.text.bpe import BytePairTokenizer
 from amxsmall.text.chat import prompt_ids
 from amxsmall.text.rows.reader import Row
@@ -67,10 +67,10 @@ def test_a_row_that_cannot_be_taught_is_named(fields, cause):
         turns_of(Row(fields, "f:7"))
 
 
-def tokenised(tmp_path, rows, length=200, **settings):
+def tokenised(tmp_path, rows, length=200, use="chat", **settings):
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     source = Tokenised(
-        Ingredient(path="rows.jsonl", use="chat", **settings), tmp_path, TOKENIZER, length, tmp_path
+        Ingredient(path="rows.jsonl", use=use, **settings), tmp_path, TOKENIZER, length, tmp_path
     )
     return [source[number] for number in range(len(source.training))]
 
@@ -101,3 +101,14 @@ def test_nothing_is_cut_in_mid_sentence_and_what_is_left_out_is_counted(tmp_path
         " Yes.<|end|>",
     ]
     assert "left out 2 of 4 rows" in caplog.text
+
+
+def test_a_made_up_loop_starts_as_the_answer_and_only_its_repeats_are_avoided(tmp_path):
+    rows = [{"prompt": f"Spell {number}", "response": "bcdefghijklm"} for number in range(30)]
+    for ids, roles in tokenised(tmp_path, rows, use="loops"):
+        assert set(roles) == {GIVEN, AVOIDED}
+        first = roles.argmax()
+        assert (roles[first:] == AVOIDED).all()
+        assert " bcdefghijklm".startswith(TOKENIZER.decode(ids[: first - 1]).split("Agent:")[1])
+        period = next(back for back in range(1, 9) if ids[first - 1 - back] == ids[first - 1])
+        assert ids[first:].tolist() == ids[first - period : -period].tolist()

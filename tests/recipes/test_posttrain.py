@@ -70,7 +70,7 @@ def files(tmp_path, monkeypatch):
     )
     weights, counts = (
         initial_weights(config, np.random.default_rng(0)),
-        np.zeros(config.vocabulary_size, "i8"),
+        np.ones(config.vocabulary_size, "i8"),
     )
     folder.save(LanguageModel(config, tokenizer, weights, counts).stored(), "start")
     write("chat.jsonl", [{"prompt": f"Greet {number}", "response": "hello"} for number in range(50)])
@@ -165,3 +165,24 @@ def test_rows_without_an_answer_teach_abstention_even_without_false_answers(post
 
 def test_the_starting_model_is_not_overwritten(posttrain):
     assert "of its own" in posttrain(output="start", status=2).err
+
+
+def test_training_on_loops_makes_them_less_likely(posttrain):
+    source = '[{ path = "chat.jsonl", use = "loops" }]'
+    write("chat.jsonl", [{"prompt": f"Say {number}", "response": "it is big"} for number in range(400)])
+    first_round = RECIPE.split("source =")[0].replace("checkpoint_steps = 20", "checkpoint_steps = 1")
+    posttrain(recipe=f"{first_round}source = {source}")
+    (log,) = Path().glob("model.work/round-1-*/log.jsonl")
+    losses = [json.loads(line)["validation"]["chat.jsonl (loops)"] for line in log.read_text().splitlines()]
+    assert 0 < losses[-1] < losses[0] / 2
+    assert LanguageModel.load("model").token_counts.max() == 1
+
+
+def test_calibration_rows_set_the_margin(posttrain):
+    recipe = RECIPE.replace("false_answers = 0.1", 'false_answers = 0.7\ncalibration = "test.jsonl"')
+    posttrain(recipe=recipe.replace("min_token_count = 32", "min_token_count = 0"))
+    unanswerable = [row["context"] for row in asked(range(1000, 1040)) if not row["answers"]]
+    model = amxsmall.load("model")
+    answers = model.generate(["Colour?"] * 10, unanswerable)
+    assert sum(answer is not None for answer in answers) == 7
+    assert model.attempts(["Colour?"] * 10, unanswerable)[1] == answers
