@@ -1,6 +1,6 @@
 """Dense against experts at equal tokens and at equal time, and window against prefix routing.
 
-It takes about an hour on one core. The same command resumes it.
+It takes about 40 minutes on one core. The same command resumes it.
 """
 
 from pretraining_setup import tokens_per_second  # isort: split
