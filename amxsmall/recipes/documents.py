@@ -103,7 +103,7 @@ def _loops(
             continue
         rng = Random(turn.prompt + answer)
         ids_T, is_answer_T = conversation_ids(tokenizer, [Exchange(turn.prompt, answer)])
-        kept = rng.randint(1, min(np.count_nonzero(is_answer_T) - 1, LOOP_START))
+        kept = rng.randint(1, min(int(is_answer_T.sum()) - 1, LOOP_START))
         start_T, period = ids_T[: is_answer_T.argmax() + kept], rng.randint(1, min(kept, LOOP_PERIOD))
         # One token again is ordinary language. From the second on, it is a loop.
         repeats_R = np.resize(start_T[-period:], max(2 * period, 4))
