@@ -1,6 +1,7 @@
 """Measure one core's products, copies and calls, and the speed to expect of each preset."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from amxsmall.cli.pictures import check_picture
 from amxsmall.cli.report import Report
+from amxsmall.corpus.cores import ONE_THREAD
 
 if TYPE_CHECKING:
     from amxsmall.lab.roofline import Roofline
@@ -27,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> Report:
     if args.plot:
         check_picture(args.plot)
+    os.environ.update(ONE_THREAD)  # Before NumPy is imported, so that its product is one core's too.
     from amxsmall.lab.roofline import measure
     from amxsmall.lab.roofline_plot import draw, new_figure
 

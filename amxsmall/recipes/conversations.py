@@ -1,11 +1,11 @@
 """Reading the rows that people keep prompts and answers in, whichever of the usual shapes they have."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from amxsmall.errors import DataError
-from amxsmall.tasks.examples import ANSWER_FIELDS, answers_of
+from amxsmall.tasks.examples import ANSWER_FIELDS, answers_of, unnested
 from amxsmall.tasks.label_cells import unpacked
 from amxsmall.text.rows.fields import field_value, has_field, text_of
 from amxsmall.text.rows.reader import Row, placed
@@ -23,6 +23,10 @@ class Turn:
     prompt: str
     passage: str
     answers: tuple[str, ...]  # Alternatives, of which the first is taught. With none, it should abstain.
+
+
+def conversations_in(rows: Iterable[Row]) -> Iterator[list[Turn]]:
+    return (turns_of(inner) for row in rows for inner in unnested(row))
 
 
 def turns_of(row: Row) -> list[Turn]:

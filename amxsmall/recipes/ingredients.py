@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from amxsmall.lab.probe_tasks import PROBES, Probe
-from amxsmall.recipes.conversations import Turn, turns_of
+from amxsmall.recipes.conversations import Turn, conversations_in
 from amxsmall.recipes.sources import Source
 from amxsmall.text.chat import with_passage
 
@@ -62,7 +62,7 @@ class Ingredient(Source):
 
     def conversations(self, data: Path) -> Iterator[tuple[bool, list[Turn]]]:
         """Each with whether it is held out, which goes by its passage, since many questions share one."""
-        for turns in map(turns_of, self.rows(data)):
+        for turns in conversations_in(self.rows(data)):
             if self.unanswerable or turns[0].answers:
                 yield is_held_out(turns[0].passage or turns[0].prompt), turns
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from amxsmall.model.language import LanguageModel
-from amxsmall.recipes.conversations import Turn, turns_of
+from amxsmall.recipes.conversations import Turn, conversations_in
 from amxsmall.recipes.sources import Source
 from amxsmall.tasks.answer_scores import answer_scores
 from amxsmall.tasks.generation_scores import Completion, generation_scores
@@ -25,7 +25,7 @@ class Evaluation:
 
 
 def first_turns(path: str, data: Path) -> list[Turn]:
-    return [turns_of(row)[0] for row in Source(path=path).rows(data)]
+    return [turns[0] for turns in conversations_in(Source(path=path).rows(data))]
 
 
 def scores(model: LanguageModel, turns: Sequence[Turn], max_tokens: int) -> dict[str, Any]:

@@ -55,13 +55,13 @@ def read_examples(
     files: Sequence[str], options: ReadOptions, named: Fields, likely: Fields, task: str | None = None
 ) -> Examples:
     """`named` fields must be there. `likely` ones are tried before the usual names."""
-    rows = list(sound_rows(files, options))
+    rows = [inner for row in sound_rows(files, options) for inner in unnested(row)]
     if task == ANSWERING or (task is None and _ask_questions(rows[0], named)):
         return _questions(rows, named, likely)
     return _labelled(rows, named, likely, task)
 
 
-def _unnested(row: Row) -> list[Row]:
+def unnested(row: Row) -> list[Row]:
     """SQuAD's own files are one object, of articles of paragraphs of questions. Places count questions."""
     match row.fields:
         case {"data": [{"paragraphs": _}, *_] as articles}:

@@ -116,3 +116,9 @@ def test_plot_without_matplotlib_says_how_to_get_it(run, monkeypatch):
 def test_the_command_can_still_hold_numpy_to_one_thread():
     code = "import sys, amxsmall.cli.main as m; m.build_parser(); sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_numpy_is_held_to_one_thread(run, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "8")
+    run()
+    assert os.environ["OPENBLAS_NUM_THREADS"] == "1"

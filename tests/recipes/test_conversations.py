@@ -112,3 +112,9 @@ def test_a_made_up_loop_starts_as_the_answer_and_only_its_repeats_are_avoided(tm
         assert " bcdefghijklm".startswith(TOKENIZER.decode(ids[: first - 1]).split("Agent:")[1])
         period = next(back for back in range(1, 9) if ids[first - 1 - back] == ids[first - 1])
         assert ids[first:].tolist() == ids[first - period : -period].tolist()
+
+
+def test_squads_own_nested_file_is_a_source(tmp_path):
+    questions = [{"question": "Who?", "answers": [{"text": "Ada", "answer_start": 0}]}]
+    nested = {"data": [{"paragraphs": [{"context": "Ada.", "qas": questions * 2}]}]}
+    assert answers(tokenised(tmp_path, [nested])) == [" Ada<|end|>"] * 2
