@@ -3,6 +3,8 @@
 Shapes: T tokens, D width, B blocks of tokens, E experts, K of them for each block, F hidden units in one.
 """
 
+from functools import partial
+
 import numpy as np
 
 from amxsmall.autograd.tensor import Result, RowGradient, op
@@ -27,9 +29,7 @@ def expert_mlp(
     with K F hidden units, so a block costs two large products instead of 2 K small ones.
     """
     backend, (_, _, F, D), K = for_array(x_TD), bank_E3FD.shape, chosen_BK.shape[1]
-
-    def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return backend.multiply(left, right, precision or backend.training_precision)
+    product = partial(backend.multiply, precision=precision or backend.training_precision)
 
     def joined(team_K: np.ndarray, parts: slice) -> np.ndarray:
         return np.stack([bank_E3FD[expert, parts] for expert in team_K], axis=1).reshape(-1, D)

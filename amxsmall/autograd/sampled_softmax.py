@@ -1,5 +1,7 @@
 """Cross-entropy over a large vocabulary, at the cost of a small one. N tokens, D width, K negatives."""
 
+from functools import partial
+
 import numpy as np
 
 from amxsmall.autograd.tensor import Result, RowGradient, op
@@ -26,9 +28,7 @@ def sampled_softmax(
     A share below zero marks a target to avoid, whose loss is -log(1 - p) in the place of -log(p).
     """
     backend, avoid_N, share_N = for_array(x_ND), share_N < 0, np.abs(share_N).astype(x_ND.dtype)
-
-    def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return backend.multiply(left, right, precision or backend.training_precision)
+    product = partial(backend.multiply, precision=precision or backend.training_precision)
 
     targets_ND, negatives_KD = table_VD[target_N], table_VD[negatives_K]
     wanted_N = np.einsum("nd,nd->n", x_ND, targets_ND)

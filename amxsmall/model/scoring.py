@@ -24,17 +24,22 @@ def batches_of(documents: Sequence[np.ndarray]) -> Iterator[Batch]:
         yield batch_of([documents[number] for number in run])
 
 
-def predictions(network: Network, batch: Batch, asked_N: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For the tokens at `asked_N`, none the first of its document: their loss, and the likeliest token."""
-    losses_N, best_N = np.empty(len(asked_N), np.float32), np.empty(len(asked_N), np.int64)
+def logits_for(network: Network, batch: Batch, asked_N: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """The logits that predict the tokens at `asked_N`, a slice of it at a time. None may open a document."""
     with no_grad():
         states_TD = network.states(batch).data
-        for first in range(0, len(asked_N), _READOUT_ROWS):
-            rows = slice(first, first + _READOUT_ROWS)
-            logits_RV = readout(network, Tensor(states_TD[asked_N[rows] - 1])).data
-            wanted_R = logits_RV[np.arange(len(logits_RV)), batch.ids_T[asked_N[rows]]]
-            losses_N[rows] = backend.current().softmax(logits_RV)[1] - wanted_R
-            best_N[rows] = logits_RV.argmax(axis=1)
+    for first in range(0, len(asked_N), _READOUT_ROWS):
+        rows = slice(first, first + _READOUT_ROWS)
+        yield rows, readout(network, Tensor(states_TD[asked_N[rows] - 1])).data
+
+
+def predictions(network: Network, batch: Batch, asked_N: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For the tokens at `asked_N`: their loss, and the likeliest token."""
+    losses_N, best_N = np.empty(len(asked_N), np.float32), np.empty(len(asked_N), np.int64)
+    for rows, logits_RV in logits_for(network, batch, asked_N):
+        wanted_R = logits_RV[np.arange(len(logits_RV)), batch.ids_T[asked_N[rows]]]
+        losses_N[rows] = backend.current().softmax(logits_RV)[1] - wanted_R
+        best_N[rows] = logits_RV.argmax(axis=1)
     return losses_N, best_N
 
 

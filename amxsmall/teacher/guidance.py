@@ -12,7 +12,7 @@ from amxsmall.teacher.schemes import Scheme, Spans
 from amxsmall.text.rows.fields import TEXT_FIELDS, field_value, fold, text_of
 from amxsmall.text.rows.options import ReadOptions
 from amxsmall.text.rows.paths import FileName
-from amxsmall.text.rows.reader import Reject, Row, read_rows
+from amxsmall.text.rows.reader import Row, sound_rows
 from amxsmall.text.rows.writer import as_text
 
 log = logging.getLogger(__name__)
@@ -77,15 +77,8 @@ def read_texts(path: str) -> Iterator[str]:
 
 def _read_whole(path: str) -> list[Row]:
     """These files are small and steer every request, so one bad row is an error."""
-    rows = []
     with _without_flags():
-        for row in read_rows([path]):
-            if isinstance(row, Reject):
-                raise DataError(f"{row.place}: {row.reason}.")
-            rows.append(row)
-    if not rows:
-        raise DataError(f"{path}: no rows.")
-    return rows
+        return list(sound_rows([path]))
 
 
 @contextmanager

@@ -17,7 +17,6 @@ from amxsmall.training.optimiser import AdamW
 class Lap:
     """The steps between two checkpoints."""
 
-    steps: int
     loss: float
     seconds: float
     cpu_seconds: float
@@ -47,5 +46,5 @@ def laps(
                 bar.update()
             seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - cpu_began
             with tqdm.external_write_mode():
-                yield Lap(len(losses), sum(losses) / len(losses), seconds, cpu_seconds)
+                yield Lap(sum(losses) / len(losses), seconds, cpu_seconds)
             checkpoint.save(optimiser)
