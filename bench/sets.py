@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from amxsmall.rows.options import NO_FLAGS
 from amxsmall.tasks.examples import Fields, read_examples
-from amxsmall.text.rows.options import NO_FLAGS
 
 CLASSIFICATION = ("banking77", "clinc150", "newsgroups20")
 EXTRACTION = ("restaurant8k", "wnut17")

@@ -17,11 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Report:
+    from amxsmall.rows.options import ReadOptions
     from amxsmall.tasks.examples import Fields, read_examples
     from amxsmall.tasks.loading import TASKS
     from amxsmall.tasks.shared.annotation import PredictionOptions
     from amxsmall.tasks.shared.estimator import predictor_of
-    from amxsmall.text.rows.options import ReadOptions
 
     tickets = SAMPLES / "tickets.jsonl"
     inbox = (SAMPLES / "inbox.txt").read_text(encoding="utf-8").splitlines()

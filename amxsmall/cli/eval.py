@@ -2,7 +2,8 @@
 
 import argparse
 
-from amxsmall.cli.flags import add_reading_arguments, add_shared, read_options
+from amxsmall.cli.flags import add_shared
+from amxsmall.cli.reading import add_reading_arguments, read_options
 from amxsmall.cli.report import Report
 from amxsmall.cli.scores import describe
 from amxsmall.errors import UsageError

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from amxsmall.cli.values import count, fraction, non_negative, whole
+from amxsmall.rows.options import ReadOptions
 from amxsmall.tasks.shared.annotation import PRECISIONS, PredictionOptions
-from amxsmall.text.rows.options import FORMATS, ReadOptions
 
 
 def _takes(metavar: str, help: str, **options: Any) -> dict[str, Any]:
@@ -67,23 +67,6 @@ def add_model_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="MODEL", type=Path, required=True, help="the folder to write"
     )
-
-
-def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reading files")
-    add = group.add_argument
-    add(
-        "--format",
-        choices=FORMATS,
-        help="text is a line a row, document a file a row (default: from the extension)",
-    )
-    add_shared(group, "--encoding")
-    add("--delimiter", metavar="CHAR", help="between cells, such as ';' or tab (default: found)")
-    add("--header-line", metavar="N", type=count, help="the line of a table's header (default: found)")
-
-
-def read_options(args: argparse.Namespace) -> ReadOptions:
-    return ReadOptions(args.encoding, args.delimiter, args.format, args.header_line)
 
 
 def from_flags(kind: Any, args: argparse.Namespace, **given: Any) -> Any:

@@ -11,7 +11,7 @@ from amxsmall.cli.report import Report
 from amxsmall.cli.values import count, fraction, whole
 from amxsmall.errors import DataError, UsageError
 from amxsmall.model.sampling import Sampling
-from amxsmall.text.rows.options import ReadOptions
+from amxsmall.rows.options import ReadOptions
 
 if TYPE_CHECKING:
     from amxsmall.model.language import LanguageModel
@@ -87,8 +87,8 @@ def execute(args: argparse.Namespace) -> Report:
 
 def _read(path: str, encoding: str) -> str:
     """A file's text as a shell would pass it: with plain line ends, and none at the end."""
-    from amxsmall.text.rows.blocks import read_blocks
-    from amxsmall.text.rows.row import Reject
+    from amxsmall.rows.blocks import read_blocks
+    from amxsmall.rows.row import Reject
 
     text = ""
     for block in read_blocks(path, ReadOptions(encoding, format="document")):

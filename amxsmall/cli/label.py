@@ -2,7 +2,8 @@
 
 import argparse
 
-from amxsmall.cli.flags import add_reading_arguments, add_shared, from_flags, read_options
+from amxsmall.cli.flags import add_shared, from_flags
+from amxsmall.cli.reading import add_reading_arguments, read_options
 from amxsmall.cli.report import Report
 from amxsmall.cli.teacher import add_rows_output, add_teacher_arguments, report
 from amxsmall.cli.values import count

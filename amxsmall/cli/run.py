@@ -7,7 +7,8 @@ import os
 import re
 from typing import Any
 
-from amxsmall.cli.flags import add_reading_arguments, add_shared, from_flags, read_options
+from amxsmall.cli.flags import add_shared, from_flags
+from amxsmall.cli.reading import add_reading_arguments, read_options
 from amxsmall.cli.report import Report, Status
 from amxsmall.cli.values import count
 from amxsmall.corpus.cores import ONE_THREAD

@@ -3,10 +3,11 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from amxsmall.cli.flags import add_reading_arguments, add_shared, read_options
+from amxsmall.cli.flags import add_shared
+from amxsmall.cli.reading import add_reading_arguments, read_options
 from amxsmall.cli.values import count
 from amxsmall.errors import UsageError
-from amxsmall.text.rows.options import ReadOptions
+from amxsmall.rows.options import ReadOptions
 
 if TYPE_CHECKING:
     from amxsmall.lab.diagnostics.sample import Sample

@@ -3,7 +3,8 @@
 import argparse
 from typing import Any
 
-from amxsmall.cli.flags import add_model_output, add_reading_arguments, add_shared, read_options
+from amxsmall.cli.flags import add_model_output, add_shared
+from amxsmall.cli.reading import add_reading_arguments, read_options
 from amxsmall.cli.report import Report
 from amxsmall.cli.scores import are_of_answers, describe_answers, describe_mistakes, headline
 from amxsmall.cli.tables import paragraphs

@@ -10,7 +10,7 @@ from typing import Any
 from amxsmall.corpus.job import Job
 from amxsmall.corpus.workers import Pool
 from amxsmall.errors import AmxsmallError, import_extra
-from amxsmall.text.rows.blocks import BLOCK_SIZE
+from amxsmall.rows.blocks import BLOCK_SIZE
 
 log = logging.getLogger(__name__)
 

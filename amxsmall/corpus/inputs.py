@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from itertools import tee
 
 from amxsmall.errors import DataError, UsageError
-from amxsmall.text.rows.blocks import Block, read_blocks
-from amxsmall.text.rows.options import ReadOptions
-from amxsmall.text.rows.paths import STANDARD_STREAM, FileName
-from amxsmall.text.rows.row import Reject, Row
+from amxsmall.rows.blocks import Block, read_blocks
+from amxsmall.rows.options import ReadOptions
+from amxsmall.rows.paths import STANDARD_STREAM, FileName
+from amxsmall.rows.row import Reject, Row
 
 
 @dataclass

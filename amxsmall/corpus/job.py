@@ -8,11 +8,11 @@ from typing import Any
 from amxsmall.corpus.inputs import Piece
 from amxsmall.corpus.settings import Model
 from amxsmall.errors import DataError
+from amxsmall.rows.fields import field_value, text_of
+from amxsmall.rows.row import Reject, Row
+from amxsmall.rows.writer import OutputFormat
 from amxsmall.tasks.answering.questions import Pair, checked_question
 from amxsmall.tasks.shared.annotation import Annotations, PredictionOptions
-from amxsmall.text.rows.fields import field_value, text_of
-from amxsmall.text.rows.row import Reject, Row
-from amxsmall.text.rows.writer import OutputFormat
 
 CLASH_ADVICE = "rename the added fields with --prefix, or leave it out with --keep"
 
@@ -132,6 +132,6 @@ class Job:
             ]
         if step.format.name != "parquet":
             return step.format.encode(rows, step.columns or (), added)
-        from amxsmall.text.rows.parquet_writer import spool_block
+        from amxsmall.rows.parquet_writer import spool_block
 
         return spool_block(step.piece.block, rows, step.columns, added, self.added)

@@ -8,8 +8,8 @@ from pathlib import Path
 from amxsmall.corpus.inputs import Input
 from amxsmall.corpus.settings import RunSettings
 from amxsmall.errors import UsageError, import_extra
-from amxsmall.text.rows.paths import STANDARD_STREAM, FileName
-from amxsmall.text.rows.writer import OutputFormat
+from amxsmall.rows.paths import STANDARD_STREAM, FileName
+from amxsmall.rows.writer import OutputFormat
 
 
 @dataclass

@@ -12,7 +12,7 @@ from amxsmall.corpus.outputs import plan_destination, refuse_overwriting
 from amxsmall.corpus.preview import PREVIEW_BLOCKS, checked_columns, first_rows, job_for
 from amxsmall.corpus.settings import Model, RunSettings
 from amxsmall.corpus.workers import Workers
-from amxsmall.text.rows.paths import find_files
+from amxsmall.rows.paths import find_files
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -7,8 +7,7 @@ from amxsmall.corpus.inputs import Input
 from amxsmall.corpus.job import CLASH_ADVICE, Job
 from amxsmall.corpus.settings import Model, RunSettings
 from amxsmall.errors import DataError, UsageError
-from amxsmall.tasks.answering.questions import one_question
-from amxsmall.text.rows.fields import (
+from amxsmall.rows.fields import (
     PASSAGE_FIELDS,
     QUESTION_FIELDS,
     TEXT_FIELDS,
@@ -16,7 +15,8 @@ from amxsmall.text.rows.fields import (
     has_field,
     tried_first,
 )
-from amxsmall.text.rows.row import Reject, Row
+from amxsmall.rows.row import Reject, Row
+from amxsmall.tasks.answering.questions import one_question
 
 PREVIEW_BLOCKS = 4
 

@@ -22,8 +22,8 @@ from amxsmall.corpus.settings import Model, RunSettings
 from amxsmall.corpus.sinks import FileSink, StreamSink
 from amxsmall.corpus.workers import LocalPool, Workers
 from amxsmall.errors import AmxsmallError, DataError, UsageError
-from amxsmall.text.rows.options import check_kind
-from amxsmall.text.rows.paths import Inputs, Name, input_names, path_name
+from amxsmall.rows.options import check_kind
+from amxsmall.rows.paths import Inputs, Name, input_names, path_name
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from amxsmall.errors import UsageError
+from amxsmall.rows.options import ReadOptions, check_kind
+from amxsmall.rows.paths import Name
 from amxsmall.tasks.answering.questions import ANSWERING
 from amxsmall.tasks.shared.annotation import Annotator, PredictionOptions, check_precision
-from amxsmall.text.rows.options import ReadOptions, check_kind
-from amxsmall.text.rows.paths import Name
 
 
 def current_backend() -> str:

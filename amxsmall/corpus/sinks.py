@@ -14,8 +14,8 @@ from amxsmall.corpus.plan import SHARD_COUNT, SHARD_INDEX, Plan
 from amxsmall.corpus.state import CHECKPOINT, LOCK, Checkpoint, lock
 from amxsmall.errors import UsageError
 from amxsmall.files import replacing
-from amxsmall.text.rows.row import Reject, split_place
-from amxsmall.text.rows.writer import as_json
+from amxsmall.rows.row import Reject, split_place
+from amxsmall.rows.writer import as_json
 
 log = logging.getLogger(__name__)
 
@@ -191,7 +191,7 @@ class FileSink:
         self._published = self.done.output
 
     def _publish_parquet(self, spool: Path, target: Path) -> None:
-        from amxsmall.text.rows.parquet_writer import convert_spool
+        from amxsmall.rows.parquet_writer import convert_spool
 
         whole = self.folder / "whole.parquet"  # Here, so that a kill leaves no draft among the outputs.
         with replacing(whole) as draft:

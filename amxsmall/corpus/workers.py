@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from amxsmall.corpus.cores import ONE_THREAD
 from amxsmall.corpus.job import Job
 from amxsmall.errors import AmxsmallError
-from amxsmall.text.rows.blocks import BLOCK_SIZE
+from amxsmall.rows.blocks import BLOCK_SIZE
 
 T = TypeVar("T")
 R = TypeVar("R")

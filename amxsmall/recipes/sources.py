@@ -7,10 +7,10 @@ from itertools import chain, islice
 from pathlib import Path
 
 from amxsmall.files import file_digest
-from amxsmall.text.rows.fields import TEXT_FIELDS, choose_field, text_of
-from amxsmall.text.rows.options import NO_FLAGS
-from amxsmall.text.rows.paths import find_files
-from amxsmall.text.rows.reader import Row, placed, sound_rows
+from amxsmall.rows.fields import TEXT_FIELDS, choose_field, text_of
+from amxsmall.rows.options import NO_FLAGS
+from amxsmall.rows.paths import find_files
+from amxsmall.rows.reader import Row, placed, sound_rows
 
 
 @dataclass(frozen=True, kw_only=True)

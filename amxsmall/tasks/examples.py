@@ -6,15 +6,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from amxsmall.errors import DataError
-from amxsmall.tasks.answering.answers import Answer, checked_answers, unpacked_answers
-from amxsmall.tasks.answering.questions import ANSWERING, checked_question
-from amxsmall.tasks.classification.classifier import Classifier
-from amxsmall.tasks.classification.file_labels import read_labels
-from amxsmall.tasks.extraction.extractor import Extractor
-from amxsmall.tasks.extraction.spans import checked_spans
-from amxsmall.tasks.shared.spellings import warn_of_twins
-from amxsmall.text.rows.cells import unguarded, unpacked
-from amxsmall.text.rows.fields import (
+from amxsmall.rows.cells import unguarded, unpacked
+from amxsmall.rows.fields import (
     PASSAGE_FIELDS,
     QUESTION_FIELDS,
     TEXT_FIELDS,
@@ -26,10 +19,17 @@ from amxsmall.text.rows.fields import (
     text_of,
     tried_first,
 )
-from amxsmall.text.rows.options import NO_FLAGS, ReadOptions
-from amxsmall.text.rows.paths import Inputs, input_names
-from amxsmall.text.rows.reader import Row, placed, sound_rows
-from amxsmall.text.rows.row import split_place
+from amxsmall.rows.options import NO_FLAGS, ReadOptions
+from amxsmall.rows.paths import Inputs, input_names
+from amxsmall.rows.reader import Row, placed, sound_rows
+from amxsmall.rows.row import split_place
+from amxsmall.tasks.answering.answers import Answer, checked_answers, unpacked_answers
+from amxsmall.tasks.answering.questions import ANSWERING, checked_question
+from amxsmall.tasks.classification.classifier import Classifier
+from amxsmall.tasks.classification.file_labels import read_labels
+from amxsmall.tasks.extraction.extractor import Extractor
+from amxsmall.tasks.extraction.spans import checked_spans
+from amxsmall.tasks.shared.spellings import warn_of_twins
 
 log = logging.getLogger(__name__)
 

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from amxsmall.errors import DataError, UsageError
+from amxsmall.rows.fields import TEXT_FIELDS, choose_field, field_value, fold, has_field, text_of
+from amxsmall.rows.options import NO_FLAGS
+from amxsmall.rows.paths import FileName
+from amxsmall.rows.reader import placed, sound_rows
+from amxsmall.rows.row import Row
+from amxsmall.rows.writer import as_text
 from amxsmall.teacher.questions import BadReply
 from amxsmall.teacher.schemes import Scheme, Spans
-from amxsmall.text.rows.fields import TEXT_FIELDS, choose_field, field_value, fold, has_field, text_of
-from amxsmall.text.rows.options import NO_FLAGS
-from amxsmall.text.rows.paths import FileName
-from amxsmall.text.rows.reader import placed, sound_rows
-from amxsmall.text.rows.row import Row
-from amxsmall.text.rows.writer import as_text
 
 log = logging.getLogger(__name__)
 

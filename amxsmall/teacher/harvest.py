@@ -18,13 +18,13 @@ from amxsmall.corpus.outputs import (
 from amxsmall.corpus.state import lock
 from amxsmall.errors import UsageError, import_extra
 from amxsmall.files import replacing
+from amxsmall.rows.paths import STANDARD_STREAM, find_files
+from amxsmall.rows.row import Row
+from amxsmall.rows.writer import OutputFormat, as_json
 from amxsmall.teacher.asking import Teacher
 from amxsmall.teacher.client import ChatClient
 from amxsmall.teacher.journal import Journal
 from amxsmall.teacher.settings import TeacherSettings
-from amxsmall.text.rows.paths import STANDARD_STREAM, find_files
-from amxsmall.text.rows.row import Row
-from amxsmall.text.rows.writer import OutputFormat, as_json
 
 
 class Harvest:

@@ -10,15 +10,15 @@ from typing import Any
 from tqdm import tqdm
 
 from amxsmall.errors import DataError, UsageError
+from amxsmall.rows.fields import TEXT_FIELDS, choose_field, text_of
+from amxsmall.rows.reader import Reject, Row, read_rows
+from amxsmall.rows.row import split_place
 from amxsmall.teacher.guidance import LABEL_FIELDS, files_among, read_examples, read_names, read_texts
 from amxsmall.teacher.harvest import Harvest, harvesting
 from amxsmall.teacher.questions import Question
 from amxsmall.teacher.sampling import Candidate, Student, draw_sample, least_certain
 from amxsmall.teacher.schemes import ManyLabels, OneLabel, Scheme, Spans
 from amxsmall.teacher.settings import Labelling, TeacherSettings
-from amxsmall.text.rows.fields import TEXT_FIELDS, choose_field, text_of
-from amxsmall.text.rows.reader import Reject, Row, read_rows
-from amxsmall.text.rows.row import split_place
 
 log = logging.getLogger(__name__)
 

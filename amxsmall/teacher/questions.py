@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from amxsmall.rows.fields import whole_characters
 from amxsmall.teacher.client import Reply
-from amxsmall.text.rows.fields import whole_characters
 
 STRING = {"type": "string"}
 CUT_SHORT = {

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from amxsmall.rows.fields import fold
 from amxsmall.teacher.questions import STRING, BadReply, array_of, list_in, object_of, text_in
 from amxsmall.teacher.spans import locate_spans
-from amxsmall.text.rows.fields import fold
 
 
 @dataclass(frozen=True)

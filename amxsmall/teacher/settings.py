@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from amxsmall.errors import UsageError
-from amxsmall.text.rows.options import ReadOptions
+from amxsmall.rows.options import ReadOptions
 
 # Not OPENAI_API_KEY: a key that was set for one service must not go to whichever endpoint is named.
 KEY_VARIABLE = "AMXSMALL_API_KEY"

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from amxsmall.rows.cells import guarded
+from amxsmall.rows.fields import fold
 from amxsmall.teacher.guidance import LABEL_FIELDS, files_among, read_examples, read_names
 from amxsmall.teacher.harvest import Harvest, harvesting
 from amxsmall.teacher.questions import Question
 from amxsmall.teacher.schemes import OneLabel
 from amxsmall.teacher.settings import Synthesis, TeacherSettings
 from amxsmall.teacher.writing import SUBTOPICS, TASKS, TEXTS, Item, Kind
-from amxsmall.text.rows.cells import guarded
-from amxsmall.text.rows.fields import fold
 
 log = logging.getLogger(__name__)
 

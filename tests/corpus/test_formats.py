@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from amxsmall.errors import DataError, UsageError
+from amxsmall.rows.options import ReadOptions
+from amxsmall.rows.reader import read_rows
 from amxsmall.tasks.shared.annotation import Annotations
-from amxsmall.text.rows.options import ReadOptions
-from amxsmall.text.rows.reader import read_rows
 from tests.corpus.stand_in import read_jsonl, run, text_number, write_corpus
 
 

@@ -11,8 +11,8 @@ import amxsmall
 from amxsmall.corpus.runner import run_corpus
 from amxsmall.corpus.settings import Model, RunSettings
 from amxsmall.errors import UsageError
+from amxsmall.rows.reader import read_rows
 from amxsmall.tasks.shared.annotation import PredictionOptions
-from amxsmall.text.rows.reader import read_rows
 from tests.corpus.stand_in import read_jsonl, text_number, write_corpus
 
 TEXTS = [text_number(i) for i in range(300)]

@@ -10,7 +10,7 @@ import pytest
 
 from amxsmall.corpus.settings import RunSettings
 from amxsmall.errors import AmxsmallError, DataError, UsageError
-from amxsmall.text.rows.reader import read_rows
+from amxsmall.rows.reader import read_rows
 from tests.corpus.stand_in import FirstWord, rows_saved, run, start, text_number, wait_for, write_corpus
 
 

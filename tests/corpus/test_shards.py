@@ -4,7 +4,7 @@ import pytest
 
 from amxsmall.corpus.cores import usable_cores
 from amxsmall.errors import UsageError
-from amxsmall.text.rows.reader import read_rows
+from amxsmall.rows.reader import read_rows
 from tests.corpus.stand_in import read_jsonl, run, write_corpus
 
 

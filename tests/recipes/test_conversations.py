@@ -7,9 +7,9 @@ from amxsmall.recipes.mix.conversations import Turn, turns_of
 from amxsmall.recipes.mix.prepared import Tokenised
 from amxsmall.recipes.mix.source import WeightedSource
 from amxsmall.recipes.mix.token_files import ANSWER, AVOIDED, GIVEN
+from amxsmall.rows.reader import Row
 from amxsmall.text.bpe import BytePairTokenizer
 from amxsmall.text.chat import prompt_ids
-from amxsmall.text.rows.reader import Row
 
 TOKENIZER = BytePairTokenizer([(32, 97)])
 MESSAGES = [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "Ada"}]

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from amxsmall.rows.reader import read_rows
 from amxsmall.teacher.synthesis import FRUITLESS_TRIES
-from amxsmall.text.rows.reader import read_rows
 from tests.teacher.server import read_jsonl, read_rejects
 
 TREE = "synthesize --topics cards,loans --breadth 2 --depth 2"

@@ -14,9 +14,9 @@ from amxsmall.model.folder import Stored
 from amxsmall.model.language import TASK
 from amxsmall.model.network import Batch
 from amxsmall.model.scoring import BATCH_TOKENS
-from amxsmall.text.rows.fields import PASSAGE_FIELDS, TEXT_FIELDS, choose_field, text_of, tried_first
-from amxsmall.text.rows.options import ReadOptions
-from amxsmall.text.rows.reader import Reject, Row, read_rows
+from amxsmall.rows.fields import PASSAGE_FIELDS, TEXT_FIELDS, choose_field, text_of, tried_first
+from amxsmall.rows.options import ReadOptions
+from amxsmall.rows.reader import Reject, Row, read_rows
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from amxsmall.errors import DataError
+from amxsmall.rows.cells import unpacked
+from amxsmall.rows.fields import PASSAGE_FIELDS, PROMPT_FIELDS, field_value, has_field, text_of
+from amxsmall.rows.reader import Row, placed
+from amxsmall.rows.writer import as_text
 from amxsmall.tasks.examples import ANSWER_FIELDS, answers_of, unnested
-from amxsmall.text.rows.cells import unpacked
-from amxsmall.text.rows.fields import PASSAGE_FIELDS, PROMPT_FIELDS, field_value, has_field, text_of
-from amxsmall.text.rows.reader import Row, placed
-from amxsmall.text.rows.writer import as_text
 
 MESSAGE_FIELDS = ("messages", "conversations")
 CONTEXT_FIELDS = ("context", "passage", "input")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from amxsmall.errors import DataError
-from amxsmall.text.rows.cells import unpacked
-from amxsmall.text.rows.fields import whole_characters
+from amxsmall.rows.cells import unpacked
+from amxsmall.rows.fields import whole_characters
 
 _PACKED = re.compile(r"""\s*(\[\s*[]{"']|\{\s*["'])""")
 _PRINTED_ARRAY = re.compile(r"array\((\[.*?\])(?:,\s*dtype=[^)]+)?\)", re.DOTALL)

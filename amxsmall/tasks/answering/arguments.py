@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from amxsmall.errors import DataError
+from amxsmall.rows.fields import PASSAGE_FIELDS
 from amxsmall.tasks.answering.answers import Answer, checked_answers
 from amxsmall.tasks.answering.questions import Pair, checked_question, one_question
 from amxsmall.tasks.shared.arguments import as_answers, as_list, as_texts
-from amxsmall.text.rows.fields import PASSAGE_FIELDS
 
 
 def as_pairs(rows: Any, question: str | None = None) -> list[Pair]:

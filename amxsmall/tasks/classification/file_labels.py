@@ -9,10 +9,10 @@ from numbers import Number
 from typing import Any
 
 from amxsmall.errors import DataError
+from amxsmall.rows.cells import unguarded
+from amxsmall.rows.fields import whole_characters
 from amxsmall.tasks.classification.labels import are_flags
 from amxsmall.tasks.shared.spellings import warn_of_twins
-from amxsmall.text.rows.cells import unguarded
-from amxsmall.text.rows.fields import whole_characters
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from amxsmall.errors import DataError
+from amxsmall.rows.fields import whole_characters
 from amxsmall.tasks.shared.spellings import respellings
-from amxsmall.text.rows.fields import whole_characters
 
 log = logging.getLogger(__name__)
 

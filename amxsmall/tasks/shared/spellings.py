@@ -7,7 +7,7 @@ from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from amxsmall.text.rows.fields import fold
+from amxsmall.rows.fields import fold
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from amxsmall.errors import DataError
+from amxsmall.rows.options import ReadOptions
 from amxsmall.tasks.answering.answers import Answer, locate
 from amxsmall.tasks.examples import Fields, Question, read_examples, read_questions
-from amxsmall.text.rows.options import ReadOptions
 
 ASKED = {"context": "Ann met Ann's aunt.", "question": "Whose aunt?"}
 SECOND = [Answer("Ann", 8)]

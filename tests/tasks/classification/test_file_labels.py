@@ -3,9 +3,9 @@
 import pytest
 
 from amxsmall.errors import DataError
+from amxsmall.rows.cells import unpacked
 from amxsmall.tasks.classification.file_labels import read_labels
 from amxsmall.tasks.shared.spellings import respellings
-from amxsmall.text.rows.cells import unpacked
 
 
 def read(*cells, field="label"):

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from amxsmall.text.rows.options import ReadOptions
-from amxsmall.text.rows.row import Reject, Row
-from amxsmall.text.rows.stream import BAD_BYTES, ENCODING_ADVICE, count_line_ends
+from amxsmall.rows.options import ReadOptions
+from amxsmall.rows.row import Reject, Row
+from amxsmall.rows.stream import BAD_BYTES, ENCODING_ADVICE, count_line_ends
 
 LINE_END = re.compile(r"\r\n|\n|\r(?!\Z)")  # A final CR may be half of a CRLF.
 _decode_json = json.JSONDecoder().raw_decode

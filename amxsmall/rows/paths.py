@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from amxsmall.errors import DataError, UsageError
-from amxsmall.text.rows.options import DEFAULTS, ReadOptions
+from amxsmall.rows.options import DEFAULTS, ReadOptions
 
 log = logging.getLogger(__name__)
 

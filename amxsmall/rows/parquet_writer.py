@@ -11,9 +11,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from amxsmall.text.rows.blocks import Block
-from amxsmall.text.rows.row import Row, split_place
-from amxsmall.text.rows.writer import as_text
+from amxsmall.rows.blocks import Block
+from amxsmall.rows.row import Row, split_place
+from amxsmall.rows.writer import as_text
 
 ROW_GROUP_BYTES = 1 << 25
 NO_SUCH_TYPE = (pa.ArrowException, OverflowError, UnicodeError)

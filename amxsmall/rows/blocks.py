@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from amxsmall.errors import DataError
-from amxsmall.text.rows.header import looks_like_header, read_header
-from amxsmall.text.rows.layouts import Document, JsonArray, JsonLines, Lines
-from amxsmall.text.rows.options import MAX_ROW_CHARACTERS, ReadOptions
-from amxsmall.text.rows.parquet import Batches, read_batches
-from amxsmall.text.rows.paths import STANDARD_STREAM, FileName
-from amxsmall.text.rows.row import Reject, Row
-from amxsmall.text.rows.stream import TextStream, count_line_ends
+from amxsmall.rows.header import looks_like_header, read_header
+from amxsmall.rows.layouts import Document, JsonArray, JsonLines, Lines
+from amxsmall.rows.options import MAX_ROW_CHARACTERS, ReadOptions
+from amxsmall.rows.parquet import Batches, read_batches
+from amxsmall.rows.paths import STANDARD_STREAM, FileName
+from amxsmall.rows.row import Reject, Row
+from amxsmall.rows.stream import TextStream, count_line_ends
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from amxsmall.errors import DataError
-from amxsmall.text.rows.delimited import Delimited, split_records
-from amxsmall.text.rows.fields import PASSAGE_FIELDS, PROMPT_FIELDS, TEXT_FIELDS, fold
-from amxsmall.text.rows.options import ReadOptions
-from amxsmall.text.rows.stream import BAD_BYTES, TextStream
+from amxsmall.rows.delimited import Delimited, split_records
+from amxsmall.rows.fields import PASSAGE_FIELDS, PROMPT_FIELDS, TEXT_FIELDS, fold
+from amxsmall.rows.options import ReadOptions
+from amxsmall.rows.stream import BAD_BYTES, TextStream
 
 LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n|)|\r\n?|\n")
 DELIMITERS = ",;\t|"

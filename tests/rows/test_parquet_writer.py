@@ -1,8 +1,8 @@
 import pytest
 
-from amxsmall.text.rows.blocks import read_blocks
-from amxsmall.text.rows.options import DEFAULTS
-from amxsmall.text.rows.reader import read_rows
+from amxsmall.rows.blocks import read_blocks
+from amxsmall.rows.options import DEFAULTS
+from amxsmall.rows.reader import read_rows
 
 HALF, ESCAPED = "\ud83d", r"\ud83d"
 
@@ -15,7 +15,7 @@ def predictions(text):
 
 def test_half_an_emoji_is_escaped_wherever_it_stands(tmp_path):
     pytest.importorskip("pyarrow")
-    from amxsmall.text.rows.parquet_writer import convert_spool, spool_block
+    from amxsmall.rows.parquet_writer import convert_spool, spool_block
 
     (tmp_path / "in.jsonl").write_text(f'{{"{ESCAPED}": "{ESCAPED}"}}\n')
     (block,) = read_blocks(str(tmp_path / "in.jsonl"), DEFAULTS)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from amxsmall.errors import DataError
-from amxsmall.text.rows.options import MAX_ROW_CHARACTERS
-from amxsmall.text.rows.row import Row, split_place
+from amxsmall.rows.options import MAX_ROW_CHARACTERS
+from amxsmall.rows.row import Row, split_place
 
 log = logging.getLogger(__name__)
 

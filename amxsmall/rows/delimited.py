@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 
-from amxsmall.text.rows.layouts import Lines
-from amxsmall.text.rows.options import MAX_ROW_CHARACTERS
-from amxsmall.text.rows.row import Reject, Row
-from amxsmall.text.rows.stream import BAD_BYTES
+from amxsmall.rows.layouts import Lines
+from amxsmall.rows.options import MAX_ROW_CHARACTERS
+from amxsmall.rows.row import Reject, Row
+from amxsmall.rows.stream import BAD_BYTES
 
 
 def split_records(text: str, delimiter: str, padded: bool = False) -> Iterator[tuple[int, list[str] | None]]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from amxsmall.errors import DataError
-from amxsmall.text.rows.blocks import read_blocks
-from amxsmall.text.rows.options import DEFAULTS, ReadOptions, check_kind
-from amxsmall.text.rows.paths import Inputs, find_files, input_names
-from amxsmall.text.rows.row import Reject, Row
+from amxsmall.rows.blocks import read_blocks
+from amxsmall.rows.options import DEFAULTS, ReadOptions, check_kind
+from amxsmall.rows.paths import Inputs, find_files, input_names
+from amxsmall.rows.row import Reject, Row
 
 __all__ = ["Reject", "Row", "placed", "read_rows", "sound_rows"]
 

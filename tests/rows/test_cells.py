@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from amxsmall.text.rows.cells import unpacked
+from amxsmall.rows.cells import unpacked
 
 
 @given(

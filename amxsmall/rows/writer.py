@@ -11,9 +11,9 @@ from types import NoneType, SimpleNamespace
 from typing import Any
 
 from amxsmall.errors import UsageError, import_extra
-from amxsmall.text.rows.cells import guarded
-from amxsmall.text.rows.paths import FileName
-from amxsmall.text.rows.row import Row
+from amxsmall.rows.cells import guarded
+from amxsmall.rows.paths import FileName
+from amxsmall.rows.row import Row
 
 
 @dataclass(frozen=True)

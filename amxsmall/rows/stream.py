@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from amxsmall.errors import import_extra
-from amxsmall.text.rows.options import ReadOptions
+from amxsmall.rows.options import ReadOptions
 
 CHUNK_BYTES = 1 << 16
 ENCODING_ADVICE = "Name the file's encoding with --encoding, such as cp1252 or utf-16"

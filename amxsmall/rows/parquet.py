@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from amxsmall.errors import DataError, import_extra
-from amxsmall.text.rows.row import Reject, Row
+from amxsmall.rows.row import Reject, Row
 
 MAX_BATCH_ROWS = 4096
 

@@ -3,8 +3,8 @@ import logging
 import pytest
 
 from amxsmall.errors import DataError
-from amxsmall.text.rows.fields import TEXT_FIELDS, choose_field, field_value, text_of
-from amxsmall.text.rows.reader import Row
+from amxsmall.rows.fields import TEXT_FIELDS, choose_field, field_value, text_of
+from amxsmall.rows.reader import Row
 
 FIELDS = {"ID": 1, " Text ": "hi", "post": {"Body": "deep", "n": None}, "a.b": "flat"}
 ROWS = [Row(FIELDS, "c:d.jsonl:1")]

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from amxsmall.errors import DataError, UsageError
-from amxsmall.text.rows import blocks, stream
-from amxsmall.text.rows.options import ReadOptions
-from amxsmall.text.rows.reader import Reject, Row, read_rows, sound_rows
+from amxsmall.rows import blocks, stream
+from amxsmall.rows.options import ReadOptions
+from amxsmall.rows.reader import Reject, Row, read_rows, sound_rows
 
 
 @pytest.fixture
