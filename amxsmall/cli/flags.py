@@ -10,6 +10,16 @@ from amxsmall.rows.options import ReadOptions
 from amxsmall.tasks.shared.annotation import PRECISIONS, PredictionOptions
 
 
+class Once(argparse.Action):
+    """Refuses a second, different value, where argparse would drop the first without a word."""
+
+    def __call__(self, parser: Any, args: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        earlier = vars(args).setdefault("_given_once", {}).setdefault(self.dest, value)
+        if earlier != value:
+            raise argparse.ArgumentError(self, f"it takes one value, but was given {earlier} and {value}")
+        setattr(args, self.dest, value)
+
+
 def _takes(metavar: str, help: str, **options: Any) -> dict[str, Any]:
     return {"metavar": metavar, "help": help, **options}
 
@@ -22,8 +32,10 @@ _SHARED: dict[str, dict[str, Any]] = {
     ),
     # Rows.
     "--text": _takes("FIELD", "where the text or passage is; a.b is nested (default: the obvious field)"),
-    "--label": _takes("FIELD", "where the label, spans or answers are (default: the obvious field)"),
-    "--question-field": _takes("FIELD", "where each row's question is (default: question)"),
+    "--label": _takes(
+        "FIELD", "where the label, score, spans or answers are (default: the obvious field)", action=Once
+    ),
+    "--question-field": _takes("FIELD", "where each row's question is (default: question)", action=Once),
     "--encoding": _takes("NAME", "of the input, such as cp1252", default=ReadOptions.encoding),
     # Training.
     "--from": _takes("MODEL", "the model to start from", dest="start"),
@@ -42,12 +54,13 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--min-confidence": _takes(
         "P", "drop less confident predictions (default: none, but an answerer has its own)", type=fraction
     ),
+    "--top-k": _takes("K", "also give the K likeliest labels", type=count),
     # Writing text, by our model or a teacher.
     "--max-tokens": _takes("N", "the most in a reply, any reasoning included", type=count),
     "--temperature": _takes(
         "T", "0 takes the likeliest token, and more draws more freely", type=non_negative
     ),
-    "--labels": _takes("NAMES", "classes, as a,b,c or a file with label and description"),
+    "--labels": _takes("NAMES", "classes, as a,b,c or a file with label and description", action=Once),
     # Results.
     "--restart": {"action": "store_true", "help": "discard the work of earlier runs on OUT"},
     "--plot": _takes("FILE", "also draw the results, as .png, .svg or .pdf", type=Path),
@@ -61,6 +74,30 @@ def add_shared(parser: argparse._ActionsContainer, *names: str, unset: str = "",
         if unset or "default" in options:
             options["help"] += f" (default: {unset or options['default']})"
         parser.add_argument(name, **options)
+
+
+def add_prediction_flags(parser: argparse._ActionsContainer) -> None:
+    """Those of a command that runs task models. `given_options` reads them."""
+    add_shared(parser, "--precision", default=None, unset="the model's own, usually int8")
+    add_shared(parser, "--no-cascade", "--min-confidence", "--top-k")
+    add_shared(parser, "--labels", help="for an encoder such as base to choose among: a,b,c or a file")
+
+
+def given_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The fields of PredictionOptions that the user set. The rest are for each model to choose."""
+    given = {name: vars(args).get(name) for name in ("precision", "min_confidence", "top_k", "labels")}
+    given["cascade"] = False if args.no_cascade else None
+    if given["labels"] is not None:
+        from amxsmall.teacher.guidance import LABEL_FIELDS, read_names
+
+        given["labels"] = read_names(args.labels, "--labels", LABEL_FIELDS)
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def add_text_fields(parser: argparse._ActionsContainer) -> None:
+    """`--text`, as a list."""
+    help = "where the text or passage is; a.b is nested; repeat it to join fields"
+    add_shared(parser, "--text", action="append", help=help, unset="the obvious field")
 
 
 def add_model_output(parser: argparse.ArgumentParser) -> None:

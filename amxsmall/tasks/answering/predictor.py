@@ -12,26 +12,31 @@ from amxsmall.model.folder import Stored
 from amxsmall.tasks.answering.abstention import Abstention
 from amxsmall.tasks.answering.hints import HINTS, HINTS_MATRIX
 from amxsmall.tasks.answering.pointing import POINTERS, Guesses, guess
-from amxsmall.tasks.answering.questions import Pair
 from amxsmall.tasks.answering.scores import answer_report, given_answers
 from amxsmall.tasks.shared.annotation import Annotations, FieldKind, PredictionOptions
-from amxsmall.tasks.shared.arguments import as_share
+from amxsmall.tasks.shared.inputs import PASSAGE, QUESTION, Pair
 from amxsmall.tasks.shared.predictor import Predictor
 
 
 class AnswerPredictor(Predictor):
+    reads = (PASSAGE, QUESTION)
+    takes = ("precision", "min_confidence")
+
     @classmethod
     def of(cls, network: Stored, abstention: Abstention) -> Self:
         return cls(replace(network, details={"abstention": asdict(abstention)}))
 
-    def _unpack(self, stored: Stored) -> int:
+    def _unpack(self, stored: Stored) -> None:
         self.abstention = Abstention(**stored.details["abstention"])
         # A floor that was set before saving holds for `run` too.
-        chosen = as_share("min_confidence", stored.details.get("settings", {}).get("min_confidence"))
+        chosen = self.defaults.min_confidence
         self._own_floor = self.abstention.min_confidence if chosen is None else chosen
         if stored.weights[HINTS_MATRIX].shape != (HINTS, stored.config.width):
             raise ValueError("the hints do not fit the weights")
-        return POINTERS
+        self._check_head(POINTERS)
+
+    def figures(self) -> dict[str, Any]:
+        return {"min_confidence": self._own_floor}
 
     def spans(self, pairs: Sequence[Pair], options: PredictionOptions) -> list[dict[str, Any] | None]:
         guesses, confidence_N, _ = self._read(pairs, options)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from amxsmall.autograd.layers import pool
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.folder import Stored
 from amxsmall.model.network import Network
@@ -16,7 +15,7 @@ from amxsmall.tasks.classification.labels import Labels
 from amxsmall.tasks.classification.ngram_model import NgramModel
 from amxsmall.tasks.classification.scores import label_scores
 from amxsmall.tasks.shared.annotation import Annotations, FieldKind, PredictionOptions, rounded
-from amxsmall.tasks.shared.predictor import HEAD, Predictor, read_all
+from amxsmall.tasks.shared.predictor import HEAD, Predictor, mean_states
 
 BLOCK_ROWS = 4096
 _NGRAMS = "ngrams."
@@ -29,18 +28,20 @@ class Chances(NamedTuple):
 
 
 class LabelPredictor(Predictor):
+    takes = ("precision", "cascade", "min_confidence", "top_k")
+
     @classmethod
     def of(cls, network: Stored, labels: Labels, joining: Joining, ngrams: NgramModel) -> Self:
         extras = {_NGRAMS + name: array for name, array in ngrams.arrays().items()}
         details = {"labels": asdict(labels), "joining": asdict(joining)}
         return cls(replace(network, extras=extras, details=details))
 
-    def _unpack(self, stored: Stored) -> int:
+    def _unpack(self, stored: Stored) -> None:
         self.labels = Labels(**stored.details["labels"])
         self._joining = Joining(**stored.details["joining"])
         arrays = {name.removeprefix(_NGRAMS): array for name, array in stored.extras.items()}
         self._ngrams = NgramModel.from_arrays(arrays)
-        return len(self.labels.names)
+        self._check_head(len(self.labels.names))
 
     def chances(self, texts: Sequence[str], options: PredictionOptions) -> Chances:
         network, tokenizer = self.network(options.precision), self.stored.tokenizer
@@ -65,39 +66,49 @@ class LabelPredictor(Predictor):
         scores = label_scores(texts, true, predicted, rounded(self.labels.confidence(p_NC)))
         return scores | {"skipped_network": skipped / len(texts)}
 
+    def figures(self) -> dict[str, Any]:
+        return {"labels": self.labels.names}
+
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
-        fields: dict[str, FieldKind] = {
-            "predicted_label": "labels" if self.labels.multi_label else "label",
-            "confidence": "number",
-        }
-        return fields | {"top_labels": "ranking"} if options.top_k else fields
+        return label_fields(self.labels.multi_label, options)
 
     def annotate(self, texts: Sequence[str], options: PredictionOptions) -> Annotations:
         p_NC, skipped, tokens = self.chances(texts, options)
-        names_C = np.array([str(name) for name in self.labels.names], object)
-        confidence_N = rounded(self.labels.confidence(p_NC))
-        if self.labels.multi_label:
-            answers = [names_C[row_C].tolist() for row_C in self.labels.chosen(p_NC)]
-        else:
-            answers = names_C[p_NC.argmax(axis=1)].tolist()
-        for row in np.flatnonzero(confidence_N < (options.min_confidence or 0)):
-            answers[row] = None
-        columns = {"predicted_label": answers, "confidence": confidence_N.tolist()}
-        if options.top_k:
-            columns["top_labels"] = _rankings(names_C, p_NC, options.top_k)
-        given = [answer for answer in answers if answer is not None]
-        counts = Counter((name for row in given for name in row) if self.labels.multi_label else given)
-        return Annotations(columns, tokens, skipped, counts)
+        return label_annotations(self.labels, p_NC, options, tokens, skipped)
 
 
 def network_scores(network: Network, chunks: Chunks) -> np.ndarray:
     """The head's logits for the mean state of each text, (N, C)."""
-    sums_KD = np.empty((len(chunks.text), network.config.width), np.float32)
-    for chosen, read, states_TD in read_all(network, chunks):
-        sums_KD[chosen] = pool(states_TD, read.chunk_T, len(chosen)).data
-    N = len(chunks.tokens.bounds) - 1
-    rows_N1 = np.bincount(chunks.text, chunks.rows, N).astype(np.float32)[:, None]
-    return network.head(pool(sums_KD, chunks.text, N) / rows_N1, HEAD).data
+    return network.head(mean_states(network, chunks), HEAD).data
+
+
+def label_fields(multi_label: bool, options: PredictionOptions) -> dict[str, FieldKind]:
+    """The fields of `label_annotations`."""
+    fields: dict[str, FieldKind] = {
+        "predicted_label": "labels" if multi_label else "label",
+        "confidence": "number",
+    }
+    return fields | {"top_labels": "ranking"} if options.top_k else fields
+
+
+def label_annotations(
+    labels: Labels, p_NC: np.ndarray, options: PredictionOptions, tokens: int, skipped_network: int = 0
+) -> Annotations:
+    """From the labels' probabilities, however they were found, to the columns that a run adds."""
+    names_C = np.array([str(name) for name in labels.names], object)
+    confidence_N = rounded(labels.confidence(p_NC))
+    if labels.multi_label:
+        answers = [names_C[row_C].tolist() for row_C in labels.chosen(p_NC)]
+    else:
+        answers = names_C[p_NC.argmax(axis=1)].tolist()
+    for row in np.flatnonzero(confidence_N < (options.min_confidence or 0)):
+        answers[row] = None
+    columns = {"predicted_label": answers, "confidence": confidence_N.tolist()}
+    if options.top_k:
+        columns["top_labels"] = _rankings(names_C, p_NC, options.top_k)
+    given = [answer for answer in answers if answer is not None]
+    counts = Counter((name for row in given for name in row) if labels.multi_label else given)
+    return Annotations(columns, tokens, skipped_network, counts)
 
 
 def _rankings(names_C: np.ndarray, p_NC: np.ndarray, count: int) -> list[list[dict[str, Any]]]:

@@ -21,14 +21,19 @@ from amxsmall.text.tokens import Tokenizer
 
 
 class SpanPredictor(Predictor):
+    takes = ("precision", "min_confidence")
+
     @classmethod
     def of(cls, network: Stored, tagging: Tagging, finder: SpanFinder) -> Self:
         return cls(replace(network, details={"tagging": asdict(tagging), "span_finder": asdict(finder)}))
 
-    def _unpack(self, stored: Stored) -> int:
+    def _unpack(self, stored: Stored) -> None:
         self.tagging = Tagging(**stored.details["tagging"])
         self._finder = SpanFinder(**stored.details["span_finder"])
-        return self.tagging.tag_count
+        self._check_head(self.tagging.tag_count)
+
+    def figures(self) -> dict[str, Any]:
+        return {"labels": self.tagging.labels}
 
     def certainty(self, texts: Sequence[str], options: PredictionOptions) -> np.ndarray:
         return np.concatenate([np.zeros(0), *(scores.certainty() for scores in self._read(texts, options))])

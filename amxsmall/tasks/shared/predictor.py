@@ -1,17 +1,20 @@
 """A trained model at work. `amxsmall run` calls one directly, and an Estimator holds one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from amxsmall.autograd import Tensor, no_grad
+from amxsmall.autograd.layers import pool
 from amxsmall.kernels import backend
 from amxsmall.model.chunks import Chunks, Reading, runs
 from amxsmall.model.folder import Stored
 from amxsmall.model.network import Network
 from amxsmall.tasks.shared.annotation import Annotations, FieldKind, PredictionOptions
+from amxsmall.tasks.shared.inputs import TEXT, Role, as_names
 
 BATCH_TOKENS = 1536  # Enough to hide the cost of the calls, and few enough to stay in cache.
 BLOCK_CHARACTERS = 1 << 18
@@ -19,15 +22,25 @@ HEAD = "head"
 
 
 class Predictor(ABC):
-    """It is nothing but what its folder holds. A ValueError says that the parts do not fit together."""
+    """An Annotator. All its state comes from the model folder, so it pickles as that.
+
+    A ValueError says that the folder's parts do not fit together.
+    """
+
+    reads: ClassVar[tuple[Role, ...]] = (TEXT,)
+    takes: ClassVar[tuple[str, ...]] = ("precision",)  # The fields of PredictionOptions that it heeds.
 
     def __init__(self, stored: Stored) -> None:
         self.stored = stored
         self._networks: dict[tuple[str, str], Network] = {}
-        outputs = self._unpack(stored)
-        found = stored.weights[f"{HEAD}.matrix"].shape, stored.weights[f"{HEAD}.bias"].shape
-        if found != ((stored.config.width, outputs), (outputs,)):
-            raise ValueError("the labels do not fit the weights")
+        self.roles = tuple(replace(role, trained_on=self._saved_fields(role)) for role in self.reads)
+        settings = stored.details.get("settings", {})
+        saved = {name: settings[name] for name in self.takes if settings.get(name) is not None}
+        if saved.get("cascade") in (0, 1):
+            saved["cascade"] = bool(saved["cascade"])
+        self.defaults = PredictionOptions(**saved)
+        self.defaults.check()
+        self._unpack(stored)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Packed weights suit one processor, so whoever unpickles packs their own."""
@@ -39,6 +52,13 @@ class Predictor(ABC):
             self._networks[key] = Network.for_inference(self.stored.config, self.stored.weights, precision)
         return self._networks[key]
 
+    def option_names(self, given: Collection[str]) -> Collection[str]:
+        return self.takes
+
+    def figures(self) -> dict[str, Any]:
+        """What `amxsmall info` shows of the task's own details."""
+        return {}
+
     @abstractmethod
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
         """See Annotator."""
@@ -48,8 +68,20 @@ class Predictor(ABC):
         """See Annotator."""
 
     @abstractmethod
-    def _unpack(self, stored: Stored) -> int:
-        """Read the task's own details. Returns the number of outputs that its head must have."""
+    def _unpack(self, stored: Stored) -> None:
+        """Read and check the task's own details."""
+
+    def _check_head(self, outputs: int, name: str = HEAD) -> None:
+        weights = self.stored.weights
+        found = weights[f"{name}.matrix"].shape, weights[f"{name}.bias"].shape
+        if found != ((self.stored.config.width, outputs), (outputs,)):
+            raise ValueError(f"the labels do not fit the weights of {name!r}")
+
+    def _saved_fields(self, role: Role) -> tuple[str, ...]:
+        saved = self.stored.details.get(f"{role.name}_field")
+        if not isinstance(saved, str | list | None) or not all(isinstance(x, str) for x in as_names(saved)):
+            raise ValueError(f"{role.name}_field must name a field, not be {saved!r:.40}")
+        return as_names(saved)
 
 
 def blocks(characters: Iterable[int]) -> Iterator[slice]:
@@ -65,3 +97,13 @@ def read_all(network: Network, chunks: Chunks) -> Iterator[tuple[np.ndarray, Rea
         with no_grad():
             states_TD = network.states(read.batch)
         yield chosen, read, states_TD
+
+
+def mean_states(network: Network, chunks: Chunks) -> Tensor:
+    """The mean state of each text, (N, D)."""
+    sums_KD = np.empty((len(chunks.text), network.config.width), np.float32)
+    for chosen, read, states_TD in read_all(network, chunks):
+        sums_KD[chosen] = pool(states_TD, read.chunk_T, len(chosen)).data
+    N = len(chunks.tokens.bounds) - 1
+    rows_N1 = np.bincount(chunks.text, chunks.rows, N).astype(np.float32)[:, None]
+    return pool(sums_KD, chunks.text, N) / rows_N1

@@ -1,0 +1,82 @@
+"""An encoder at work. A text's vector is the mean of its final states, brought to unit length."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from amxsmall.kernels import backend
+from amxsmall.model.chunks import Chunks
+from amxsmall.model.folder import Stored
+from amxsmall.tasks.classification.labels import Labels
+from amxsmall.tasks.classification.predictor import label_annotations, label_fields
+from amxsmall.tasks.shared.annotation import (
+    Annotations,
+    FieldKind,
+    PredictionOptions,
+    Vector,
+    described_labels,
+)
+from amxsmall.tasks.shared.predictor import Predictor, blocks, mean_states
+
+PROJECTION = "projection"  # A head that maps states to the space of the encoder's teacher.
+DECIMALS = 6
+SHARPNESS = 20  # From cosines to logits. No rows were seen, so the confidence is not calibrated.
+
+
+class VectorPredictor(Predictor):
+    takes = ("precision", "labels")
+
+    def _unpack(self, stored: Stored) -> None:
+        self._is_projected = f"{PROJECTION}.matrix" in stored.weights
+        self.width = stored.config.width
+        if self._is_projected:
+            self.width = stored.weights[f"{PROJECTION}.bias"].size
+            self._check_head(self.width, PROJECTION)
+        self._last_labels: tuple[Any, np.ndarray] | None = None
+
+    def option_names(self, given: Collection[str]) -> Collection[str]:
+        has_labels = "labels" in given or self.defaults.labels
+        return (*self.takes, "min_confidence", "top_k") if has_labels else self.takes
+
+    def figures(self) -> dict[str, Any]:
+        return {"embedding_width": self.width}
+
+    def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
+        return label_fields(False, options) if options.labels else {"embedding": Vector(self.width)}
+
+    def annotate(self, texts: Sequence[str], options: PredictionOptions) -> Annotations:
+        vectors_ND, tokens = self.vectors(texts, options.precision)
+        if not options.labels:
+            return Annotations({"embedding": vectors_ND.astype(float).round(DECIMALS).tolist()}, tokens)
+        labels, p_NC = self.chances(vectors_ND, options)
+        return label_annotations(labels, p_NC, options, tokens)
+
+    def vectors(self, texts: Sequence[str], precision: str) -> tuple[np.ndarray, int]:
+        """(N, width), and the tokens read."""
+        network, tokenizer = self.network(precision), self.stored.tokenizer
+        vectors_ND, tokens = np.empty((len(texts), self.width), np.float32), 0
+        for block in blocks(map(len, texts)):
+            chunks = Chunks(tokenizer.encode(texts[block]), tokenizer.start_id)
+            means_BD = mean_states(network, chunks)
+            vectors_ND[block] = (network.head(means_BD, PROJECTION) if self._is_projected else means_BD).data
+            tokens += len(chunks.tokens.ids)
+        vectors_ND /= np.maximum(np.linalg.norm(vectors_ND, axis=1, keepdims=True), 1e-12)
+        return vectors_ND, tokens
+
+    def chances(self, vectors_ND: np.ndarray, options: PredictionOptions) -> tuple[Labels, np.ndarray]:
+        """The options' labels, sorted, and each one's share for each text."""
+        described = sorted(described_labels(options.labels))
+        key, last = (described, options.precision, backend.current().name), self._last_labels
+        if last is None or last[0] != key:
+            phrases = [_phrase(*label) for label in described]
+            last = self._last_labels = key, self.vectors(phrases, options.precision)[0]
+        # Not a matrix product, whose rounding depends on the number of rows.
+        cosines_NC = np.stack([(vectors_ND * label_D).sum(axis=1) for label_D in last[1]], axis=1)
+        labels = Labels([name for name, _ in described], multi_label=False)
+        return labels, labels.probabilities(SHARPNESS * cosines_NC)
+
+
+def _phrase(name: str, description: str) -> str:
+    words = name.replace("_", " ")
+    return f"{words}: {description}" if description else words
