@@ -11,7 +11,7 @@ import numpy as np
 from amxsmall.kernels.jit import inlined, kernel
 from amxsmall.text.characters import KIND, MOST_SYMBOLS, CharacterTable, append_symbols, is_blank
 from amxsmall.text.lookup import MISSING, Lookup, build_lookup, find
-from amxsmall.text.tokens import Tokenizer, special_token_entry
+from amxsmall.text.tokens import Tokenizer, count_symbols, special_token_entry, token_columns
 
 # Ids 0 to 255 are the bytes. The special tokens follow, and then one token for each merge.
 SPECIAL_TOKENS = ("<|start|>", "<|unknown|>", "<|end|>")
@@ -76,8 +76,11 @@ class BytePairTokenizer(Tokenizer):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.merges, self.fold_case)
 
-    def _write_tokens(self, *arrays: np.ndarray) -> None:
-        _write_merged_bytes(*arrays, self._ids, self._ranks)
+    def _cut(self, codes: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, ...]:
+        characters = self._characters.covering(codes)
+        columns = token_columns(count_symbols(codes, characters), edges)
+        _write_merged_bytes(codes, edges, characters, *columns, self._ids, self._ranks)
+        return columns
 
     def spelling(self, ids: Iterable[int]) -> bytes:
         return b"".join(self._bytes[token] for token in ids)

@@ -1,4 +1,4 @@
-"""What a tokenizer gives the model, and the part of the work that both tokenizers share."""
+"""What a tokenizer gives the model, and the part of the work that all tokenizers share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -32,25 +32,19 @@ class Tokenizer(ABC):
     vocabulary_size: int
     start_id: int  # The model puts it in front of each document.
     unknown_id: int  # Training blanks out tokens with it.
-    _characters: CharacterTable
 
     def encode(self, texts: Sequence[str]) -> Tokens:
         """Adds no special token, and reads the name of one in a text as plain text."""
         codes, edges = code_points(texts)
-        characters = self._characters.covering(codes)
-        # Every symbol may become a token. Pages that are never written take no memory.
-        room = _count_symbols(codes, characters)
-        ids, starts, ends = np.empty(room, np.int32), np.empty(room, np.int64), np.empty(room, np.int64)
-        bounds = np.zeros_like(edges)
-        self._write_tokens(codes, edges, characters, ids, starts, ends, bounds)
+        ids, starts, ends, bounds = self._cut(codes, edges)
         for column in (ids, starts, ends):
             column.resize(bounds[-1], refcheck=False)
         features = token_features(codes, edges, _SHAPES.covering(codes), starts, ends, bounds)
         return Tokens(ids, features, starts, ends, bounds)
 
     @abstractmethod
-    def _write_tokens(self, *arrays: np.ndarray) -> None:
-        """Given codes, edges and characters, fill in ids, starts, ends and bounds."""
+    def _cut(self, codes: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The `token_columns`, filled in."""
 
     @abstractmethod
     def decode(self, ids: Iterable[int]) -> str:
@@ -59,6 +53,11 @@ class Tokenizer(ABC):
     @abstractmethod
     def to_json(self) -> str:
         """The text of a tokenizer.json in Hugging Face's format."""
+
+
+def token_columns(room: int, edges: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Empty ids, starts, ends and bounds. Pages that are never written take no memory."""
+    return np.empty(room, np.int32), np.empty(room, np.int64), np.empty(room, np.int64), np.zeros_like(edges)
 
 
 def special_token_entry(name: str, token_id: int) -> dict[str, object]:
@@ -118,7 +117,8 @@ def token_features(
 
 
 @kernel
-def _count_symbols(codes: np.ndarray, characters: np.ndarray) -> int:
+def count_symbols(codes: np.ndarray, characters: np.ndarray) -> int:
+    """The most tokens that there can be, since each has a symbol."""
     count = 0
     for position in range(len(codes)):
         count += characters[codes[position], SYMBOL_COUNT]

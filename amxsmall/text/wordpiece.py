@@ -12,7 +12,7 @@ import numpy as np
 from amxsmall.kernels.jit import kernel
 from amxsmall.text.characters import KIND, MOST_SYMBOLS, CharacterTable, append_symbols, code_points, is_blank
 from amxsmall.text.lookup import MISSING, Lookup, build_lookup, find
-from amxsmall.text.tokens import Tokenizer
+from amxsmall.text.tokens import Tokenizer, count_symbols, token_columns
 
 START = "[CLS]"
 _PRE_TOKENIZER = {"type": "BertPreTokenizer"}
@@ -97,15 +97,12 @@ class WordPieceTokenizer(Tokenizer):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._document,)
 
-    def _write_tokens(self, *arrays: np.ndarray) -> None:
-        _write_word_pieces(
-            *arrays,
-            self._lookup,
-            self._prefix_codes,
-            self._longest_piece,
-            self._longest_word,
-            self.unknown_id,
-        )
+    def _cut(self, codes: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, ...]:
+        characters = self._characters.covering(codes)
+        columns = token_columns(count_symbols(codes, characters), edges)
+        settings = self._prefix_codes, self._longest_piece, self._longest_word, self.unknown_id
+        _write_word_pieces(codes, edges, characters, *columns, self._lookup, *settings)
+        return columns
 
     def decode(self, ids: Iterable[int]) -> str:
         """Words with one blank between them: the original blanks are lost, and often case and accents."""

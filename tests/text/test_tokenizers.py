@@ -222,7 +222,7 @@ def test_a_vocabulary_is_learnt_only_from_a_list_of_strings(texts):
     ("kind", "damage", "cause"),
     [
         ("word pieces", lambda d: d.pop("model"), "it lacks 'model'"),
-        ("word pieces", lambda d: d["model"].update(type="Unigram"), "its model is 'Unigram'"),
+        ("word pieces", lambda d: d["model"].update(type="WordLevel"), "its model is 'WordLevel'"),
         ("word pieces", lambda d: d["model"]["vocab"].pop("cat"), "gaps or repeats"),
         ("word pieces", lambda d: d["model"].update(unk_token="<unk>"), "it lacks '<unk>'"),
         ("word pieces", lambda d: d["model"].update(max_input_chars_per_word=-1), "is -1"),
