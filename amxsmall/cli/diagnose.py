@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from amxsmall.cli.flags import add_shared
-from amxsmall.cli.pictures import check_picture
+from amxsmall.cli.pictures import check_picture, save_picture
 from amxsmall.cli.report import Report, Status
 from amxsmall.cli.sampled_text import add_sample_arguments, sampled_text
 from amxsmall.cli.tables import aligned, paragraphs, table
@@ -40,7 +40,7 @@ def execute(args: argparse.Namespace) -> Report:
     findings = examine(sample, language)
     if figure:
         draw(findings, language.history.get("curve", []) if language else [], figure)
-        figure.savefig(args.plot)
+        save_picture(figure, args.plot)
 
     figures = {
         "healthy": all(finding.verdict != "failed" for finding in findings.values()),

@@ -5,13 +5,16 @@ import io
 import json
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from amxsmall import __version__
+from amxsmall.cli.interruption import Interrupted, interruptible
 from amxsmall.cli.report import Status
 from amxsmall.errors import AmxsmallError, UsageError
+from amxsmall.process import keep_freed_memory
 
 # Each names a module here with `add_arguments(parser)` and `execute(args) -> Report`, whose docstring
 # is its help. They import NumPy and Numba only inside `execute`, which keeps `--help` quick, and lets
@@ -55,20 +58,11 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A label that the terminal cannot show must not end a run.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    messages = logging.getLogger("amxsmall")
-    messages.handlers = [logging.StreamHandler(sys.stderr)]
-    messages.setLevel(logging.INFO)
     try:
-        report = args.execute(args)
-        output = json.dumps(report.figures) if args.json else report.text
-        if output:
-            print(output, flush=True)
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        with interruptible():
+            return _execute(build_parser().parse_args(argv))
+    except BrokenPipeError:  # The reader has left, as `head` does.
+        _discard_output()
         return Status.FAILED
     except (AmxsmallError, OSError) as error:
         print(f"amxsmall: {_one_line(error)}", file=sys.stderr)
@@ -76,10 +70,33 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         print(f"amxsmall: out of memory. {error}".rstrip(), file=sys.stderr)
         return Status.FAILED
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as error:
         print("amxsmall: interrupted", file=sys.stderr)
-        return Status.INTERRUPTED
+        is_sigterm = isinstance(error, Interrupted) and error.number == signal.SIGTERM
+        return Status.TERMINATED if is_sigterm else Status.INTERRUPTED
+
+
+def _execute(args: argparse.Namespace) -> Status:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label that the terminal cannot show must not end a run.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    messages = logging.getLogger("amxsmall")
+    messages.handlers = [logging.StreamHandler(sys.stderr)]
+    messages.setLevel(logging.INFO)
+    keep_freed_memory()
+    report = args.execute(args)
+    if output := json.dumps(report.figures) if args.json else report.text:
+        try:
+            print(output, flush=True)
+        except OSError as error:
+            _discard_output()
+            error.filename = "standard output"
+            raise
     return report.status
+
+
+def _discard_output() -> None:
+    """Or Python would complain again when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _one_line(error: Exception) -> str:

@@ -11,6 +11,7 @@ class Status(IntEnum):
     WRONG_CALL = 2  # As argparse has it.
     REJECTED_ROWS = 3
     INTERRUPTED = 130  # As shells report Ctrl-C.
+    TERMINATED = 143  # And SIGTERM.
 
 
 @dataclass

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from amxsmall.cli.flags import add_shared
-from amxsmall.cli.pictures import check_picture
+from amxsmall.cli.pictures import check_picture, save_picture
 from amxsmall.cli.report import Report
 from amxsmall.cli.tables import aligned, paragraphs
 from amxsmall.corpus.cores import ONE_THREAD
@@ -30,7 +30,7 @@ def execute(args: argparse.Namespace) -> Report:
     roofline = measure()
     if figure:
         draw(roofline, figure)
-        figure.savefig(args.plot)
+        save_picture(figure, args.plot)
     return Report(asdict(roofline), paragraphs(_machine(roofline), _products(roofline), _presets(roofline)))
 
 

@@ -4,9 +4,9 @@ import argparse
 
 from amxsmall.cli.flags import add_shared, from_flags
 from amxsmall.cli.report import Report
-from amxsmall.cli.teacher import add_rows_output, add_teacher_arguments, report
+from amxsmall.cli.teacher import add_rows_output, add_teacher_arguments, report, teacher_settings
 from amxsmall.cli.values import count, whole
-from amxsmall.teacher.settings import Synthesis, TeacherSettings
+from amxsmall.teacher.settings import Synthesis
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,5 +26,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> Report:
     from amxsmall.teacher.synthesis import synthesize
 
-    figures = synthesize(args.output, from_flags(Synthesis, args), from_flags(TeacherSettings, args))
+    figures = synthesize(args.output, from_flags(Synthesis, args), teacher_settings(args))
     return report(args.output, figures)

@@ -5,7 +5,7 @@ import json
 import logging
 from typing import Any
 
-from amxsmall.cli.flags import add_shared
+from amxsmall.cli.flags import add_shared, from_flags
 from amxsmall.cli.report import Report, Status
 from amxsmall.cli.values import count, positive, whole
 from amxsmall.teacher.settings import KEY_VARIABLE, TeacherSettings
@@ -20,10 +20,11 @@ def add_rows_output(parser: argparse.ArgumentParser) -> None:
 
 
 def add_teacher_arguments(parser: argparse.ArgumentParser, temperature: float) -> None:
+    parser.set_defaults(wrong_call=parser.error)
     group = parser.add_argument_group("the teacher", f"A key, if it needs one, goes in {KEY_VARIABLE}.")
     add = group.add_argument
-    add("--endpoint", metavar="URL", required=True, help="an OpenAI-style server: http://127.0.0.1:8080/v1")
-    add("--model", metavar="NAME", required=True, help="the server's name for the model")
+    add("--endpoint", metavar="URL", help="an OpenAI-style server: http://127.0.0.1:8080/v1")
+    add("--model", metavar="NAME", help="the server's name for the model")
     add("--instructions", default="", metavar="TEXT", help="more about the job, added to every prompt")
     add("--examples", metavar="FILE", help="a few labelled rows to show the teacher")
     add_shared(group, "--temperature", default=temperature)
@@ -43,6 +44,13 @@ def add_teacher_arguments(parser: argparse.ArgumentParser, temperature: float) -
         add(flag, type=type, default=default, metavar=metavar, help=f"{help} (default: {default:g})")
     add("--extra-body", type=_object, default={}, metavar="JSON", help="fields to send; null removes one")
     add_shared(group, "--restart")
+
+
+def teacher_settings(args: argparse.Namespace) -> TeacherSettings:
+    """The parser cannot demand these two flags, since a teacher that runs here needs neither."""
+    if missing := [f"--{name}" for name in ("endpoint", "model") if getattr(args, name) is None]:
+        args.wrong_call(f"the following arguments are required: {', '.join(missing)}")
+    return from_flags(TeacherSettings, args)
 
 
 def report(output: str, figures: dict[str, Any]) -> Report:

@@ -27,6 +27,7 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 
 from amxsmall.kernels.fingerprint import fingerprint
+from amxsmall.kernels.internals import numba_internals
 
 log = logging.getLogger(__name__)
 config: Any = numba.config  # Its names are made at run time.
@@ -36,13 +37,28 @@ TOOLCHAIN = (FORMAT_VERSION, sys.version, numba.__version__, llvmlite.__version_
 CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
+def attach_cache(dispatcher: Any) -> None:
+    if not isinstance(dispatcher._cache, NullCache):
+        raise TypeError("a dispatcher has another kind of cache")
+    dispatcher._cache = KernelCache(dispatcher)
+
+
 class KernelCache(NullCache):
     """The two calls that a Numba dispatcher makes around each compilation."""
 
     def __init__(self, dispatcher: Any) -> None:
         self.dispatcher = dispatcher
 
-    def load_overload(self, signature: Any, target_context: Any) -> CompileResult | None:
+    def load_overload(self, *args: Any, **named: Any) -> CompileResult | None:
+        with numba_internals():
+            return self._load(*args, **named)
+        return None
+
+    def save_overload(self, *args: Any, **named: Any) -> None:
+        with numba_internals():
+            self._save(*args, **named)
+
+    def _load(self, signature: Any, target_context: Any) -> CompileResult | None:
         target_context.refresh()
         name = self._file_name(signature)
         for folder in self._folders():
@@ -53,7 +69,7 @@ class KernelCache(NullCache):
                     return CompileResult._rebuild(target_context, *pickle.loads(payload))
         return None
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
+    def _save(self, signature: Any, compiled: Any) -> None:
         if compiled.library.has_dynamic_globals:  # It holds addresses that only this process has.
             return
         name = self._file_name(signature)

@@ -12,7 +12,6 @@ import numpy as np
 
 from amxsmall.autograd import no_grad
 from amxsmall.kernels import backend
-from amxsmall.kernels.memory import keep_freed_memory
 from amxsmall.lab import roofline_rates as rates
 from amxsmall.lab.roofline_rates import Copy, Product
 from amxsmall.model.config import DENSE_PRESETS, Config
@@ -48,7 +47,6 @@ class Roofline:
 
 def measure(patience: float = 0.02) -> Roofline:
     """`patience` is the seconds spent on each figure. NumPy's are for as many threads as its BLAS uses."""
-    keep_freed_memory()
     # The NumPy backend's products are references, which nobody would run for speed.
     table = backend.NUMBA if backend.current() is backend.NUMPY else backend.current()
     matrices = dict.fromkeys(shape for config in DENSE_PRESETS.values() for shape in _matrices(config))

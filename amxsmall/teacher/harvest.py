@@ -17,7 +17,7 @@ from amxsmall.corpus.outputs import (
 )
 from amxsmall.corpus.state import lock
 from amxsmall.errors import UsageError, import_extra
-from amxsmall.files import replacing
+from amxsmall.files import naming_a_full_disk, replacing
 from amxsmall.rows.paths import STANDARD_STREAM, find_files
 from amxsmall.rows.row import Row
 from amxsmall.rows.writer import OutputFormat, as_json
@@ -89,6 +89,7 @@ def harvesting(
     state = path.with_name(f".{path.name}.teacher")
     replies = state / "replies.jsonl"
     with (
+        naming_a_full_disk(state),
         lock(state, output),
         closing(Journal(replies, {"--model": settings.model, **identity}, settings.restart)) as journal,
         tempfile.TemporaryFile(dir=state) as rejects,

@@ -1,5 +1,6 @@
 """The disk cache, seen from fresh processes that call a tiny kernel."""
 
+import logging
 import multiprocessing
 import os
 import shutil
@@ -10,6 +11,7 @@ import tempfile
 import threading
 import time
 from importlib import import_module
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import pytest
@@ -225,3 +227,26 @@ def test_a_new_interpreter_finds_the_same_file(install, monkeypatch):
     code = "from tiny import affine; print(affine(10), len(affine.stats.cache_hits))"
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     assert subprocess.check_output([sys.executable, "-c", code], cwd=install).split() == [b"20", b"1"]
+
+
+MOVES = {
+    "a module": "sys.modules['numba.core.caching'] = None",
+    "a name": "del numba.core.caching.NullCache",
+    "a method": "del numba.core.compiler.CompileResult._rebuild",
+    "an argument": "numba.core.compiler.CompileResult._reduce = lambda self, new: None",
+}
+
+
+def call_after_a_move(move):
+    for name in "jit", "cache", "fingerprint", "internals":
+        del sys.modules[f"amxsmall.kernels.{name}"]
+    exec(f"import numba, sys; {MOVES[move]}", {})
+    logging.getLogger("amxsmall").handlers = [kept := BufferingHandler(9)]
+    return call_affine(10), call_adder(3), [record.getMessage() for record in kept.buffer]
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_kernels_run_with_one_warning_if_numba_moves_its_internals(move):
+    run()
+    [(affine, added, [warning])] = in_children(call_after_a_move, [move])
+    assert (affine[0], added) == (20, 3) and "compiled at every start" in warning

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from amxsmall.cli.main import main
 from amxsmall.errors import UsageError
 from amxsmall.teacher import client
 from amxsmall.teacher.asking import FAILURES_IN_A_ROW
@@ -197,3 +198,9 @@ def test_an_endpoint_is_a_server_a_base_or_the_full_url(given, path):
 def test_a_bad_endpoint_is_a_wrong_call(url):
     with pytest.raises(UsageError, match="--endpoint"):
         client.completions_url(url)
+
+
+def test_the_server_must_be_named(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["synthesize", "--topics", "a", "-o", "out.jsonl"])
+    assert "error: the following arguments are required: --endpoint, --model" in capsys.readouterr().err
