@@ -57,7 +57,8 @@ PUBLIC = {
         "rejects=None, strict=False, restart=False)": [],
         "PredictionOptions(precision='int8', cascade=True, min_confidence=None, top_k=None)": [],
         "read_rows(inputs, options=...)": [],
-        "ReadOptions(encoding='utf-8', delimiter=None, format=None, header_line=None, has_flags=True)": [],
+        "ReadOptions(encoding='utf-8', delimiter=None, format=None, header_line=None, has_flags=True, "
+        "partitions=True)": [],
         "Row": ["fields", "place"],
         "Reject": ["place", "reason"],
         "read_questions(files)": [],

@@ -18,7 +18,10 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared(group, "--encoding")
     add("--delimiter", metavar="CHAR", help="between cells, such as ';' or tab (default: found)")
     add("--header-line", metavar="N", type=count, help="the line of a table's header (default: found)")
+    add("--no-partitions", action="store_true", help="take no Parquet columns from folders such as lang=en")
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
-    return ReadOptions(args.encoding, args.delimiter, args.format, args.header_line)
+    return ReadOptions(
+        args.encoding, args.delimiter, args.format, args.header_line, partitions=not args.no_partitions
+    )

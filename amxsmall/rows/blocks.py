@@ -6,20 +6,21 @@ file, which lets a resumed run find its place by counting blocks.
 
 import logging
 import re
-import sys
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from amxsmall.errors import DataError
+from amxsmall.rows.compression import unpacked_chunks
 from amxsmall.rows.header import looks_like_header, read_header
 from amxsmall.rows.layouts import Document, JsonArray, JsonLines, Lines
+from amxsmall.rows.locations import STANDARD_STREAM, is_url, open_input, without_query
 from amxsmall.rows.options import MAX_ROW_CHARACTERS, ReadOptions
 from amxsmall.rows.parquet import Batches, read_batches
-from amxsmall.rows.paths import STANDARD_STREAM, FileName
-from amxsmall.rows.row import Reject, Row
+from amxsmall.rows.paths import FileName
+from amxsmall.rows.row import Parsed, Reject, Row
 from amxsmall.rows.stream import TextStream, count_line_ends
+from amxsmall.rows.wet import WET_COLUMNS, read_wet
 
 log = logging.getLogger(__name__)
 
@@ -28,46 +29,75 @@ BLOCK_SIZE = 1 << 18
 
 @dataclass
 class Block:
-    layout: Lines | Batches
+    layout: Lines | Batches | Parsed
     line: int
-    content: Any  # Text, an Arrow batch, or the Reject that stands for what could not be read.
+    content: Any  # Text, an Arrow batch, a list of rows, or the Reject that stands for what was not read.
     offset: int  # Roughly how many of the file's stored bytes lie before the block's end.
 
     @property
     def size(self) -> int:
+        if isinstance(self.content, list):
+            return sum(map(_characters, self.content))
         return len(self.content) if isinstance(self.content, str) else getattr(self.content, "nbytes", 0)
 
-    def rows(self) -> list[Row | Reject]:
+    def rows(self, fields: Collection[str] | None = None) -> list[Row | Reject]:
+        """Given `fields`, the rows may lack all others."""
         if isinstance(self.content, Reject):
             return [self.content]
-        return self.layout.parse(self.content, self.line)
+        if isinstance(self.layout, Batches):
+            return self.layout.parse(self.content, self.line, fields)
+        return self.content if isinstance(self.layout, Parsed) else self.layout.parse(self.content, self.line)
 
 
-def read_blocks(path: str, options: ReadOptions) -> Iterator[Block]:
-    """Every file gives at least one block, so that even an empty table tells its columns."""
+def read_blocks(path: str, options: ReadOptions, fields: Collection[str] | None = None) -> Iterator[Block]:
+    """Every file gives at least one block, so that even an empty table tells its columns.
+
+    Given `fields`, the blocks may lack all others.
+    """
     name = FileName.of(path)
     format = options.format or name.format
-    if format == "parquet":
-        yield from (Block(*batch) for batch in read_batches(path, BLOCK_SIZE))
-        return
     if format is None and name.extension:
         advice = options.advice("Name the format with --format")
         raise DataError(f"{path}: the extension {name.extension} is unknown. {advice}.")
-    with nullcontext(sys.stdin.buffer) if path == STANDARD_STREAM else open(path, "rb") as file:
-        stream = TextStream(file, name.compression, options)
-        layout = _read_layout(stream, "<stdin>" if path == STANDARD_STREAM else path, format, options)
-        for line, content in _cut(stream, layout):
-            yield Block(layout, line, content, file.tell() if file.seekable() else 0)
+    shown = "<stdin>" if path == STANDARD_STREAM else without_query(path)
+    with open_input(path, in_order=format != "parquet") as file:
+        if format == "parquet":
+            yield from (Block(*batch) for batch in read_batches(file, shown, options, fields, BLOCK_SIZE))
+            return
+        chunks = unpacked_chunks(file, shown, name.compression)
+        layout: Lines | Parsed
+        contents: Iterator[tuple[int, Any]]
+        if format == "wet":
+            layout, contents = Parsed(shown, WET_COLUMNS), _gather(read_wet(chunks, shown))
+        else:
+            stream = TextStream(chunks, options)
+            layout = _read_layout(stream, shown, format, options)
+            contents = _cut(stream, layout)
+        for line, content in contents:
+            yield Block(layout, line, content, file.tell() if is_url(path) or file.seekable() else 0)
+
+
+def _gather(rows: Iterator[Row | Reject]) -> Iterator[tuple[int, list[Row | Reject]]]:
+    held, size, first = [], 0, 1
+    for row in rows:
+        held.append(row)
+        if (size := size + _characters(row)) >= BLOCK_SIZE:
+            yield first, held
+            held, size, first = [], 0, first + len(held)
+    if held or first == 1:
+        yield first, held
+
+
+def _characters(row: Row | Reject) -> int:
+    values = row.fields.values() if isinstance(row, Row) else [row.reason]
+    return sum(len(value or "") + 1 for value in values)
 
 
 def _read_layout(stream: TextStream, path: str, format: str | None, options: ReadOptions) -> Lines:
     head = stream.peek(4096)
     if "\0" in head[:6] and format != "document":
         advice = options.advice("If it is text, name its encoding: --encoding utf-16")
-        raise DataError(
-            f"{path}: not {options.encoding} text. {advice}. "
-            "If it is compressed, its name must end in .gz or .zst. Save a workbook as CSV."
-        )
+        raise DataError(f"{path}: not {options.encoding} text. {advice}.")
     if format is None:
         is_table = options.delimiter or looks_like_header(re.split("[\r\n]", head)[0])
         format = "jsonl" if re.match(r"\s*(\[\s*)?\{", head) else "csv" if is_table else "text"

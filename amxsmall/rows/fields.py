@@ -3,7 +3,7 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from amxsmall.errors import DataError
@@ -80,6 +80,25 @@ def field_value(fields: Mapping[str, Any], name: str) -> Any:
 def has_field(fields: Mapping[str, Any], name: str) -> bool:
     """Even if its value is null."""
     return name in fields or fold(name) in map(fold, _dotted_names(fields))
+
+
+def columns_holding(fields: Collection[str], columns: Sequence[str]) -> list[str]:
+    """The columns in which `field_value` may look for these fields."""
+    wanted = [fold(name) + "." for name in fields]
+    return [column for column in columns if any(name.startswith(fold(column) + ".") for name in wanted)]
+
+
+def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
+    """Number the repeats of a name, so that no column hides another."""
+    distinct: dict[str, None] = {}
+    given, copies = set(names), dict.fromkeys(names, 1)
+    for name in names:
+        candidate = name
+        while candidate in distinct or (candidate != name and candidate in given):
+            copies[name] += 1
+            candidate = f"{name}_{copies[name]}"
+        distinct[candidate] = None
+    return tuple(distinct)
 
 
 def text_of(fields: Mapping[str, Any], name: str) -> str:

@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 
 from amxsmall.errors import DataError
 from amxsmall.rows.delimited import Delimited, split_records
-from amxsmall.rows.fields import PASSAGE_FIELDS, PROMPT_FIELDS, TEXT_FIELDS, fold
+from amxsmall.rows.fields import PASSAGE_FIELDS, PROMPT_FIELDS, TEXT_FIELDS, distinct_names, fold
 from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.stream import BAD_BYTES, TextStream
 
@@ -70,7 +70,7 @@ def read_header(stream: TextStream, path: str, usual_delimiter: str, options: Re
         raise DataError(f"{path}:{header_line}: {layout.undecodable(header_line).reason}.")
     names = next(split_records(header, best.delimiter, padded))[1] or best.header
     width = max(map(_width, [names, *best.below]))  # A delimiter that ends every line makes no column.
-    return Delimited(path, options, best.delimiter, padded, _distinct(names[:width]))
+    return Delimited(path, options, best.delimiter, padded, distinct_names(names[:width]))
 
 
 def looks_like_header(line: str) -> bool:
@@ -115,15 +115,3 @@ def _names_a_text(cells: list[str], names: tuple[str, ...] = TEXT_FIELDS) -> boo
 
 def _width(cells: list[str]) -> int:
     return max((number for number, cell in enumerate(cells, 1) if cell.strip()), default=0)
-
-
-def _distinct(names: list[str]) -> tuple[str, ...]:
-    """Number the repeats of a name, so that no column hides another."""
-    distinct: dict[str, None] = {}
-    for name in names:
-        candidate, copy = name, 1
-        while candidate in distinct or (copy > 1 and candidate in names):
-            copy += 1
-            candidate = f"{name}_{copy}"
-        distinct[candidate] = None
-    return tuple(distinct)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from amxsmall.errors import UsageError
 
-FORMATS = ("csv", "tsv", "jsonl", "json", "text", "document", "parquet")
+FORMATS = ("csv", "tsv", "jsonl", "json", "text", "document", "parquet", "wet")
 MAX_ROW_CHARACTERS = 64_000_000
 
 
@@ -22,12 +22,14 @@ class ReadOptions:
     delimiter: str | None = None
     format: str | None = None
     header_line: int | None = None
-    has_flags: bool = True  # Whether the user can set the above, and name fields, on the command line.
+    has_flags: bool = True  # Whether the user can set these, and name fields, on the command line.
+    partitions: bool = True  # Whether folders such as lang=en give a Parquet file a column.
 
     def __post_init__(self) -> None:
         check_kind("encoding", self.encoding, str)
         check_kind("delimiter", self.delimiter, str, optional=True)
         check_kind("header_line", self.header_line, int, optional=True)
+        check_kind("partitions", self.partitions, bool)
         if self.delimiter in ("tab", r"\t"):
             object.__setattr__(self, "delimiter", "\t")
         try:
@@ -40,6 +42,16 @@ class ReadOptions:
             raise UsageError(f"--format takes one of {', '.join(FORMATS)}, not {self.format!r}.")
         if self.header_line is not None and self.header_line < 1:
             raise UsageError("--header-line counts lines from 1.")
+
+    def flags(self) -> dict[str, object]:
+        """The settings that shape a run's rows, by flag, as JSON gives them back."""
+        return {
+            "--format": self.format,
+            "--encoding": self.encoding,
+            "--delimiter": self.delimiter,
+            "--header-line": self.header_line,
+            "--no-partitions": not self.partitions,
+        }
 
     def advice(self, with_flags: str) -> str:
         """What a message tells the user to do: `with_flags`, if there are any."""

@@ -1,14 +1,20 @@
 """Reading Parquet, a batch of rows at a time."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import repeat
+from typing import Any, BinaryIO
 
 from amxsmall.errors import DataError, import_extra
+from amxsmall.rows.fields import columns_holding, distinct_names
+from amxsmall.rows.options import ReadOptions
+from amxsmall.rows.paths import partitions_of
 from amxsmall.rows.row import Reject, Row
 
 MAX_BATCH_ROWS = 4096
+MAX_EXPANSION = 64  # How many times its stored size a batch may decode to, before it is cut smaller.
+DELTA_BATCH_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -17,45 +23,172 @@ class Batches:
 
     path: str
     columns: tuple[str, ...]
+    partitions: dict[str, str | None]  # The last columns, which come from the names of its folders.
 
-    def parse(self, batch: Any, line: int) -> list[Row | Reject]:
-        pa = import_extra("pyarrow", "parquet")
-        # Python's times stop at microseconds, so finer ones are read as text.
-        columns = [
-            column.cast(pa.string()) if str(column.type).startswith(("timestamp[ns", "time64[ns")) else column
-            for column in batch.columns
+    def parse(self, batch: Any, line: int, fields: Collection[str] | None = None) -> list[Row | Reject]:
+        """Only the columns that hold `fields` become Python's values, which is most of the cost."""
+        names = self.columns if fields is None else columns_holding(fields, self.columns)
+        unreadable: dict[int, str] = {}
+        columns = [_values(batch.column(name), name, unreadable) for name in names]
+        records = zip(*columns, strict=True) if columns else repeat((), len(batch))
+        rows: list[Row | Reject] = [
+            Row(dict(zip(names, values, strict=False)), f"{self.path}:{number}")
+            for number, values in enumerate(records, line)
         ]
-        try:
-            rows = pa.RecordBatch.from_arrays(columns, self.columns).to_pylist()
-        except (ValueError, OverflowError) as error:
-            if len(batch) == 1:
-                return [Reject(f"{self.path}:{line}", f"a value cannot be read ({error})")]
-            return [row for i in range(len(batch)) for row in self.parse(batch.slice(i, 1), line + i)]
-        return [Row(fields, f"{self.path}:{number}") for number, fields in enumerate(rows, line)]
+        for index, reason in unreadable.items():
+            rows[index] = Reject(rows[index].place, reason)
+        return rows
 
 
-def read_batches(path: str, batch_bytes: int) -> Iterator[tuple[Batches, int, Any, int]]:
-    """The layout, first row number, content and offset of each block."""
-    pa, pq = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
+def _values(column: Any, name: str, unreadable: dict[int, str]) -> list[Any]:
+    """A value that Python cannot hold is read as text. If it has none, its row is noted in `unreadable`."""
+    # Python's times stop at microseconds.
+    if str(column.type).startswith(("timestamp[ns", "time64[ns")):
+        column = column.cast("string")
     try:
-        # With a buffer, a row group of gigabytes is read a page at a time.
-        file = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
+        return column.to_pylist()
+    except (ValueError, OverflowError):
+        return [_value(column, index, name, unreadable) for index in range(len(column))]
+
+
+def _value(column: Any, index: int, name: str, unreadable: dict[int, str]) -> Any:
+    try:
+        return column[index].as_py()
+    except (ValueError, OverflowError) as error:
+        try:
+            return column[index].cast("string").as_py()  # Such as a date after the year 9999.
+        except (ValueError, NotImplementedError):
+            unreadable[index] = f"the value of {name!r} cannot be read ({error})"
+            return None
+
+
+def read_batches(
+    source: BinaryIO, path: str, options: ReadOptions, fields: Collection[str] | None, batch_bytes: int
+) -> Iterator[tuple[Batches, int, Any, int]]:
+    """The layout, first row number, content and offset of each block. Cuts do not depend on `fields`."""
+    pa = import_extra("pyarrow", "parquet")
+    stored_bytes = source.seek(0, os.SEEK_END)
+    try:
+        file = _open(source)
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"{path}: not a whole Parquet file ({error})") from error
-    with file:
-        layout = Batches(path, tuple(file.schema_arrow.names))
-        n_rows, stored_bytes, done = file.metadata.num_rows, os.path.getsize(path), 0
-        if n_rows == 0:
-            yield layout, 1, pa.RecordBatch.from_pylist([], file.schema_arrow), stored_bytes
-        for index in range(file.num_row_groups):
-            group = file.metadata.row_group(index)
-            end = done + group.num_rows
-            size = min(batch_bytes * group.num_rows // max(group.total_byte_size, 1) + 1, MAX_BATCH_ROWS)
-            try:
-                for batch in file.iter_batches(size, row_groups=[index], use_threads=False):
-                    yield layout, done + 1, batch, stored_bytes * (done + len(batch)) // n_rows
-                    done += len(batch)
-            except (pa.ArrowException, OSError) as error:
-                reject = Reject(f"{path}:{done + 1}", f"rows {done + 1} to {end} are damaged ({error})")
-                yield layout, done + 1, reject, stored_bytes * end // n_rows
-                done = end
+    layout, stored_names = _layout(file, path, options, fields)
+    n_rows, done = file.metadata.num_rows, 0
+    if n_rows == 0:
+        empty = pa.RecordBatch.from_pylist([], file.schema_arrow)
+        yield (
+            layout,
+            1,
+            _completed(empty.select(stored_names or range(empty.num_columns)), layout),
+            stored_bytes,
+        )
+    dictionaries = _open(source, metadata=file.metadata, read_dictionary=_text_columns(file.metadata))
+    for index in range(file.num_row_groups):
+        group = file.metadata.row_group(index)
+        if not group.num_rows:
+            continue
+        start, end = done, done + group.num_rows
+        size = min(batch_bytes * group.num_rows // max(group.total_byte_size, 1) + 1, MAX_BATCH_ROWS)
+        try:
+            step = _safe_rows(dictionaries, index, size, batch_bytes)
+            for batch in file.iter_batches(step, [index], stored_names, use_threads=False):
+                # A stored run counts on a cut at each multiple of `size`.
+                room = size - (done - start) % size
+                for part in [batch] if len(batch) <= room else [batch[:room], batch[room:]]:
+                    offset = stored_bytes * (done + len(part)) // n_rows
+                    yield layout, done + 1, _completed(part, layout), offset
+                    done += len(part)
+        except (pa.ArrowException, OSError) as error:
+            reject = Reject(f"{path}:{done + 1}", f"rows {done + 1} to {end} are damaged ({error})")
+            yield layout, done + 1, reject, stored_bytes * end // n_rows
+            done = end
+
+
+def _open(source: BinaryIO, **settings: Any) -> Any:
+    # With a buffer, a row group of gigabytes is read a page at a time.
+    pq = import_extra("pyarrow.parquet", "parquet")
+    return pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False, **settings)
+
+
+def _layout(
+    file: Any, path: str, options: ReadOptions, fields: Collection[str] | None
+) -> tuple[Batches, list[str] | None]:
+    """Also the columns to ask pyarrow for. None is all."""
+    stored = file.schema_arrow.names
+    names, selected = distinct_names(stored), None
+    # pyarrow finds columns by name, and takes a dot for a step into a struct.
+    if fields is not None and list(names) == stored and not any("." in name for name in stored):
+        selected = columns_holding(fields, names) or None
+    partitions = partitions_of(path) if options.partitions else {}
+    partitions = {name: value for name, value in partitions.items() if name not in names}
+    return Batches(path, (*(selected or names), *partitions), partitions), selected
+
+
+def _completed(batch: Any, layout: Batches) -> Any:
+    """The batch with the columns of its layout, in types whose rows Arrow can filter."""
+    pa = import_extra("pyarrow", "parquet")
+    fields = [field.with_type(_without_views(field.type)) for field in batch.schema]
+    arrays = [column.cast(field.type) for column, field in zip(batch.columns, fields, strict=True)]
+    for name, value in layout.partitions.items():
+        fields.append(pa.field(name, pa.string()))
+        arrays.append(pa.repeat(pa.scalar(value, pa.string()), len(batch)))
+    named = [field.with_name(name) for field, name in zip(fields, layout.columns, strict=True)]
+    return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(named, batch.schema.metadata))
+
+
+def _without_views(type: Any) -> Any:
+    if "_view" not in str(type):
+        return type
+    pa = import_extra("pyarrow", "parquet")
+    if pa.types.is_struct(type):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in type])
+    if pa.types.is_map(type):
+        return pa.map_(_without_views(type.key_type), _without_views(type.item_type))
+    if pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type):
+        return pa.large_list(_without_views(type.value_type))
+    return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(type), type)
+
+
+def _text_columns(metadata: Any) -> list[int]:
+    columns = map(metadata.schema.column, range(metadata.num_columns))
+    return [index for index, column in enumerate(columns) if column.physical_type == "BYTE_ARRAY"]
+
+
+def _safe_rows(dictionaries: Any, index: int, size: int, batch_bytes: int) -> int:
+    """`size` rows of this group, or fewer if those could decode to far more than `batch_bytes`.
+
+    A value that repeats is stored once, so the stored size says little of the decoded one.
+    """
+    group = dictionaries.metadata.row_group(index)
+    row_bytes = 1.0
+    for column in range(group.num_columns):
+        chunk = group.column(column)
+        value_bytes = 8
+        if "DELTA_BYTE_ARRAY" in chunk.encodings:  # Each value may repeat the one before, at any length.
+            size = min(size, DELTA_BATCH_ROWS)
+        elif chunk.physical_type == "BYTE_ARRAY" and any("DICTIONARY" in name for name in chunk.encodings):
+            # No value is longer than its chunk, which spares most small columns the look.
+            value_bytes = chunk.total_uncompressed_size
+            if value_bytes * size > batch_bytes * MAX_EXPANSION // group.num_columns:
+                value_bytes = _longest_entry(dictionaries, index, column)
+        row_bytes += value_bytes * chunk.num_values / group.num_rows
+    if row_bytes * size <= batch_bytes * MAX_EXPANSION:
+        return size
+    return int(8 * batch_bytes / row_bytes) + 1
+
+
+def _longest_entry(dictionaries: Any, index: int, column: int) -> int:
+    """In the dictionary of one column of a row group, all of which comes with the first value."""
+    pa, pc = import_extra("pyarrow", "parquet"), import_extra("pyarrow.compute", "parquet")
+    try:
+        for batch in dictionaries.reader.iter_batches(1, [index], [column], use_threads=False):
+            array = batch.column(0)
+            while pa.types.is_nested(array.type):
+                array = array.field(0) if pa.types.is_struct(array.type) else array.values
+            if not pa.types.is_dictionary(array.type):
+                break
+            if len(array.dictionary):
+                return pc.max(pc.binary_length(array.dictionary)).as_py()
+    except (pa.ArrowException, OSError):
+        pass  # Damage is reported with its rows, if this column is read.
+    return 0

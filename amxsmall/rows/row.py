@@ -7,7 +7,7 @@ from typing import Any
 @dataclass(slots=True)
 class Row:
     fields: dict[str, Any]
-    place: str  # "file:line", where the row begins. Parquet counts rows.
+    place: str  # "file:line", where the row begins. Parquet counts rows, and WET records.
     json: str | None = None  # The object as its file spelt it, which is the cheapest exact copy.
 
 
@@ -15,6 +15,14 @@ class Row:
 class Reject:
     place: str
     reason: str
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """The layout of a format whose library parses as it reads, so that a block holds finished rows."""
+
+    path: str
+    columns: tuple[str, ...]
 
 
 def split_place(place: str) -> tuple[str, int]:

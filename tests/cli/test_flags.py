@@ -11,7 +11,10 @@ from amxsmall.cli.main import build_parser
 
 DOCS = Path(__file__).parents[2] / "docs"
 
-READING = "--format=csv|tsv|jsonl|json|text|document|parquet --encoding=NAME --delimiter=CHAR --header-line=N"
+READING = """
+    --format=csv|tsv|jsonl|json|text|document|parquet|wet --encoding=NAME --delimiter=CHAR --header-line=N
+    --no-partitions
+"""
 FIELDS = "--text=FIELD --label=FIELD --question-field=FIELD"
 PREDICTING = "--precision=fp32|bf16|int8 --no-cascade --min-confidence=P"
 RECIPE = "RECIPE -o/--output=MODEL! --data=FOLDER --work=FOLDER --threads=N"

@@ -74,7 +74,7 @@ def read_jsonl(path):
 def make_small(patch):
     """Many blocks and checkpoints from a few kilobytes."""
     patch("amxsmall.rows.blocks.BLOCK_SIZE", SMALL_BLOCK)
-    patch("amxsmall.rows.stream.CHUNK_BYTES", SMALL_BLOCK // 4)
+    patch("amxsmall.rows.compression.CHUNK_BYTES", SMALL_BLOCK // 4)
     patch("amxsmall.corpus.workers.Workers.task_size", SMALL_BLOCK // 2)
     patch("amxsmall.corpus.cluster.DaskPool.task_size", SMALL_BLOCK // 2)
     patch("amxsmall.corpus.sinks.CHECKPOINT_SECONDS", 0.0)

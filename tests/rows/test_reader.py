@@ -1,7 +1,9 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import tracemalloc
 from itertools import product
 from unittest.mock import patch
@@ -11,23 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from amxsmall.errors import DataError, UsageError
-from amxsmall.rows import blocks, stream
+from amxsmall.rows import blocks, compression
 from amxsmall.rows.options import ReadOptions
-from amxsmall.rows.reader import Reject, Row, read_rows, sound_rows
-
-
-@pytest.fixture
-def read(tmp_path, monkeypatch):
-    """Each row's fields, and in the place of a reject its line and reason."""
-    monkeypatch.chdir(tmp_path)
-
-    def read(name, content, **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        rows = read_rows([name], ReadOptions(**options))
-        return [row.fields if isinstance(row, Row) else f"{row.place}: {row.reason}" for row in rows]
-
-    return read
-
+from amxsmall.rows.reader import Reject, read_rows, sound_rows
 
 TABLE = [{"id": "007", "text": "café, please"}, {"id": "008", "text": "tea"}]
 CLEAN = 'id,text\n007,"café, please"\n008,tea\n'
@@ -219,7 +207,7 @@ def test_every_row_comes_whole_or_is_rejected_with_its_line_wherever_the_cuts_fa
     path.write_bytes(content)
     with (
         patch.multiple(blocks, BLOCK_SIZE=block_size, MAX_ROW_CHARACTERS=400),
-        patch.object(stream, "CHUNK_BYTES", chunk_bytes),
+        patch.object(compression, "CHUNK_BYTES", chunk_bytes),
     ):
         found = list(read_rows([str(path)]))
     assert [row.place for row in found] == [f"{path}:{line}" for line in lines]
@@ -268,11 +256,43 @@ def test_folders_and_globs(tmp_path, caplog):
         texts("*.csv")
 
 
-def test_parquet(read):
-    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-    pq.write_table(pa.Table.from_pylist(TABLE), file := io.BytesIO(), row_group_size=1)
-    assert read("a.parquet", file.getvalue()) == TABLE
-    with pytest.raises(DataError, match=r"a\.parquet: not a whole Parquet file"):
-        read("a.parquet", file.getvalue()[:-20])
-    damage, row = read("a.parquet", b"PAR1" + b"\xff" * 20 + file.getvalue()[24:])
-    assert damage.startswith("a.parquet:1: rows 1 to 1 are damaged") and row == TABLE[1]
+def test_a_folder_gives_its_data_once(save, tmp_path, caplog):
+    for name in "README.txt", "manifest.json", "dataset_info.json", "out.csv.rejects.jsonl":
+        save(f"in/{name}", '{"text": "not data"}')
+    save("in/a/1.txt", "one")
+    (tmp_path / "in/latest").symlink_to("a")
+    (tmp_path / "in/a/up").symlink_to("..")
+    assert [row.place for row in read_rows(["in", "in/latest/1.txt"])] == ["in/a/1.txt:1"]
+    assert "left out 4 as not data, such as in/README.txt" in caplog.text
+    assert len(list(read_rows(["in", "in/manifest.json"]))) == 2
+
+
+def test_an_archive_is_never_read_as_text(read, monkeypatch):
+    packed = gzip.compress(CLEAN.encode())
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(packed)))
+    assert [row.fields for row in read_rows("-")] == read("a.csv", packed) == TABLE
+    for content in bz2.compress(b"a"), lzma.compress(b"a"), b"PK\x03\x04\x14", b"PAR1\x15\x04":
+        with pytest.raises(DataError, match="this is not text but"):
+            read("a", content)
+    assert read("a.csv.zstd", pytest.importorskip("zstandard").compress(CLEAN.encode())) == TABLE
+
+
+def warc_record(kind, body):
+    headers = f"WARC-Type: {kind}\r\nWARC-Target-URI: http://a.example/\r\nContent-Length: {len(body)}"
+    return f"WARC/1.0\r\n{headers}\r\n\r\n".encode() + body + b"\r\n\r\n"
+
+
+def test_wet(read):
+    pytest.importorskip("warcio")
+    texts = ["café\n\nWARC/1.0\n", "", "long " * 60_000, "last page"]
+    records = [warc_record("warcinfo", b"a: b"), *(warc_record("conversion", x.encode()) for x in texts)]
+    members = b"".join(map(gzip.compress, records))
+    for content in members, gzip.compress(b"".join(records)):
+        rows = read("a.warc.wet.gz", content)
+        assert [(row["text"], row["url"]) for row in rows] == [(x, "http://a.example/") for x in texts]
+    *good, cut = read("a.wet.gz", members[:-30])
+    assert good == rows[:3] and cut.startswith("a.wet.gz:5: ")
+    assert read("a.wet", b"".join(records)[:-8])[3:] == ["a.wet:5: the record is cut short"]
+    odd = read("a.wet", warc_record("conversion", b"\xff") + warc_record("response", b"a") + records[4])
+    assert "utf-8" in odd[0] and "response" in odd[1] and odd[2] == rows[3]
+    assert "not a WARC record" in read("a.wet", "some text\n")[0]
