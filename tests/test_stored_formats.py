@@ -43,7 +43,7 @@ def approximately(value):
 
 
 def test_the_format_that_is_written_today_has_fixtures():
-    configs = (json.loads((path / "classifier/config.json").read_bytes()) for path in FORMATS)
+    configs = (json.loads(file.read_bytes()) for path in FORMATS for file in path.glob("*/config.json"))
     assert folder.FORMAT in {config["amxsmall_format"] for config in configs}
 
 

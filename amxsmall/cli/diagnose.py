@@ -34,7 +34,7 @@ def execute(args: argparse.Namespace) -> Report:
     if args.plot:
         check_picture(args.plot)
     figure = new_figure() if args.plot else None  # A missing matplotlib should not wait for the checks.
-    stored = folder.load(args.model)
+    stored = folder.load_network(args.model)
     language = LanguageModel.load(args.model) if stored.task == TASK else None
     sample = sampled_text(args, stored)
     findings = examine(sample, language)

@@ -48,7 +48,15 @@ class Chunks:
         ids_T[is_token_T] = self.tokens.ids[token_T[is_token_T]]
         features_T[is_token_T] = self.tokens.features[token_T[is_token_T]]
         owned_T = (token_T >= self.first[chosen][chunk_T]) & (token_T < self.end[chosen][chunk_T])
-        return Reading(Batch(ids_T, features_T, np.append(0, np.cumsum(rows))), chunk_T, token_T, owned_T)
+        batch = Batch(ids_T, features_T, np.append(0, np.cumsum(rows)))
+        batch.after_break_T = self.after_break(token_T, is_token_T)
+        return Reading(batch, chunk_T, token_T, owned_T)
+
+    def after_break(self, token_T: np.ndarray, is_token_T: np.ndarray) -> np.ndarray:
+        """Which rows of a reading follow a line break."""
+        after_break_T = np.zeros(len(token_T), bool)
+        after_break_T[is_token_T] = self.tokens.after_break[token_T[is_token_T]]
+        return after_break_T
 
 
 def positions_within(lengths: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The shape of a network, and the named shapes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -7,6 +8,8 @@ from typing import Any, Literal
 from amxsmall.errors import UsageError
 
 LAYER_KINDS = ("swa", "lin")  # Sliding-window attention, and linear attention with decay.
+LARGEST_SETTING = 2**31 - 1
+LONGEST_CAUSAL_WINDOW = 1 << 17  # Decoding keeps a whole window of keys and values for each text.
 
 
 def _check_types(shape: Any, may_be_zero: tuple[str, ...] = ()) -> None:
@@ -14,6 +17,8 @@ def _check_types(shape: Any, may_be_zero: tuple[str, ...] = ()) -> None:
         value, least = getattr(shape, name), int(name not in may_be_zero)
         if declared is int and (type(value) is not int or value < least):
             raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}")
+        if declared is int and value > LARGEST_SETTING:
+            raise UsageError(f"{name} must be at most {LARGEST_SETTING:,}")
         if declared is bool and not isinstance(value, bool):
             raise UsageError(f"{name} must be true or false, not {value!r}")
 
@@ -55,11 +60,16 @@ class Config:
     experts: Experts | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "layers", tuple(self.layers))
+        layers = tuple(self.layers) if isinstance(self.layers, Iterable) else (self.layers,)
+        object.__setattr__(self, "layers", layers)
         if isinstance(self.experts, dict):  # As it comes from JSON.
             object.__setattr__(self, "experts", Experts(**self.experts))
         _check_types(self)
-        if not self.layers or not set(self.layers) <= set(LAYER_KINDS):
+        if not isinstance(self.experts, Experts | None):
+            raise UsageError(f"experts must be a table of settings, not {self.experts!r:.40}")
+        if self.causal and self.window > LONGEST_CAUSAL_WINDOW:
+            raise UsageError(f"window must be at most {LONGEST_CAUSAL_WINDOW:,} in a causal model")
+        if not layers or not all(kind in LAYER_KINDS for kind in layers):
             raise UsageError(f"layers must be a list of {' and '.join(LAYER_KINDS)}, not {list(self.layers)}")
         if self.heads % self.key_value_heads or self.head_width % 16:
             raise UsageError("key_value_heads must divide heads, and head_width must be a multiple of 16")

@@ -8,7 +8,7 @@ import numpy as np
 from amxsmall.autograd import Tensor
 from amxsmall.errors import ModelError
 from amxsmall.model import folder
-from amxsmall.model.config import Config
+from amxsmall.model.config import LARGEST_SETTING, Config
 from amxsmall.model.network import Network
 from amxsmall.model.weights import Arrays
 from amxsmall.text.bpe import BytePairTokenizer
@@ -40,7 +40,7 @@ class LanguageModel:
         return allowed_V
 
     def stored(self) -> folder.Stored:
-        details = {name: getattr(self, name) for name in _DETAILS}
+        details = {name: getattr(self, name) for name in _DETAIL_KINDS}
         extras = {"token_counts": self.token_counts}
         return folder.Stored(TASK, self.config, self.tokenizer, self.weights, extras, details)
 
@@ -48,10 +48,14 @@ class LanguageModel:
     def from_stored(cls, stored: folder.Stored) -> Self:
         if not isinstance(stored.tokenizer, BytePairTokenizer):
             raise ValueError("a language model needs a byte-level tokenizer")
-        details = {name: stored.details[name] for name in _DETAILS}
-        for name, kinds in _SETTING_KINDS.items():
-            if not isinstance(details[name], kinds):
-                raise ValueError(f"{name} cannot be {details[name]!r}")
+        details = {name: stored.details[name] for name in _DETAIL_KINDS}
+        for name, kinds in _DETAIL_KINDS.items():
+            if not isinstance(details[name], kinds) or details[name] != details[name]:  # NaN
+                raise ValueError(f"{name} cannot be {details[name]!r:.40}")
+        if abs(details["min_token_count"]) > LARGEST_SETTING:
+            raise ValueError(f"min_token_count must be at most {LARGEST_SETTING:,}")
+        if stored.extras["token_counts"].shape != (stored.config.vocabulary_size,):
+            raise ValueError("token_counts needs a count for each token")
         return cls(stored.config, stored.tokenizer, stored.weights, stored.extras["token_counts"], **details)
 
     @classmethod
@@ -68,13 +72,13 @@ class LanguageModel:
             raise folder.damaged(folder.locate(name_or_folder) / folder.CONFIG, error) from error
 
 
-# People tune these by editing config.json.
-_SETTING_KINDS: dict[str, Any] = {
+# People tune some of these by editing config.json.
+_DETAIL_KINDS: dict[str, Any] = {
     "chat": bool,
     "min_token_count": int,
     "abstention_margin": int | float | None,
+    "history": dict,
 }
-_DETAILS = (*_SETTING_KINDS, "history")
 
 
 def readout_input(states_TD: Tensor) -> Tensor:

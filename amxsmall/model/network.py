@@ -16,12 +16,15 @@ from amxsmall.errors import UsageError
 from amxsmall.kernels import backend
 from amxsmall.kernels.backend import PackedMatrix
 from amxsmall.kernels.gemm_int8 import PanelInt8Matrix
-from amxsmall.kernels.memory import keep_freed_memory
 from amxsmall.model.config import Config, Experts
+from amxsmall.model.int8_table import Int8Table
 from amxsmall.model.packed_experts import PackedExperts
 from amxsmall.model.routing import Blocks, Route, choose, summaries
-from amxsmall.model.weights import LAYER_MATRICES, Arrays
+from amxsmall.model.weights import LAYER_MATRICES, LINE_BREAK, Arrays
 from amxsmall.text.tokens import Tokenizer
+
+# The vector starts at zero, and steps of the usual size would leave it small beside an embedding.
+LINE_BREAK_GAIN = 8
 
 
 @dataclass
@@ -32,6 +35,7 @@ class Batch:
     features_T: np.ndarray
     bounds: np.ndarray
     hints_TH: np.ndarray | None = None  # What a task knows about each token. It adds the weights for them.
+    after_break_T: np.ndarray | None = None  # Which tokens follow a line break.
 
     @classmethod
     def from_texts(cls, texts: Sequence[str], tokenizer: Tokenizer) -> Self:
@@ -42,7 +46,8 @@ class Batch:
         first_N = tokens.bounds[:-1]
         ids_T = np.insert(tokens.ids.astype(np.int64), first_N, tokenizer.start_id)
         features_T = np.insert(tokens.features.astype(np.int64), first_N, 0)
-        return cls(ids_T, features_T, tokens.bounds + np.arange(len(tokens.bounds)))
+        bounds = tokens.bounds + np.arange(len(tokens.bounds))
+        return cls(ids_T, features_T, bounds, after_break_T=np.insert(tokens.after_break, first_N, False))
 
     @classmethod
     def from_ids(cls, documents: Sequence[np.ndarray]) -> Self:
@@ -72,12 +77,10 @@ class Network:
     weights: Mapping[str, Any]  # Tensors, or for inference, packed matrices in the place of some.
     precision: str | None = None  # Of training's products. None is the backend's choice.
 
-    def __post_init__(self) -> None:
-        keep_freed_memory()
-
     @classmethod
     def for_training(cls, config: Config, arrays: Arrays, precision: str | None = None) -> Self:
-        """Training changes `arrays` in place."""
+        """Training changes `arrays` in place. An int8 table among them is replaced by its floats."""
+        arrays.update({name: np.asarray(x) for name, x in arrays.items() if isinstance(x, Int8Table)})
         return cls(
             config, {name: Tensor(array, requires_grad=True) for name, array in arrays.items()}, precision
         )
@@ -85,7 +88,9 @@ class Network:
     @classmethod
     def for_inference(cls, config: Config, arrays: Arrays, precision: str) -> Self:
         """Pack each matrix once. Heads and routers are small and make decisions, so they stay in fp32."""
-        weights: dict[str, Any] = {name: Tensor(array) for name, array in arrays.items()}
+        weights: dict[str, Any] = {
+            name: array if isinstance(array, Int8Table) else Tensor(array) for name, array in arrays.items()
+        }
         for name, array in arrays.items():
             if name.endswith(LAYER_MATRICES):
                 weights[name] = backend.current().pack(array, precision)
@@ -97,9 +102,14 @@ class Network:
 
     def states(self, batch: Batch, noise: Dropout | None = None, routes: list[Route] | None = None) -> Tensor:
         """What the body makes of each token, (T, D). Each expert layer appends its choice to `routes`."""
-        x_TD = embed(self.weights["embedding"], batch.ids_T)
+        table = self.weights["embedding"]
+        x_TD = Tensor(table[batch.ids_T]) if isinstance(table, Int8Table) else embed(table, batch.ids_T)
         if self.config.token_features:
             x_TD = x_TD + embed(self.weights["features"], batch.features_T)
+        if LINE_BREAK in self.weights and batch.after_break_T is not None and batch.after_break_T.any():
+            x_TD = x_TD + self.weights[LINE_BREAK] * (
+                np.float32(LINE_BREAK_GAIN) * batch.after_break_T[:, None]
+            )
         if batch.hints_TH is not None:
             x_TD = self.linear(Tensor(batch.hints_TH), "hints.matrix", onto=x_TD)
         x_TD = _noisy(x_TD, noise)

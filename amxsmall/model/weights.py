@@ -11,6 +11,7 @@ Arrays = dict[str, np.ndarray]
 
 TABLES = ("embedding", "features")  # Looked up by row, never multiplied.
 LAYER_MATRICES = ("_in", "_out")  # How their names end. Inference rounds them, and Muon updates them.
+LINE_BREAK = "line_break"  # Added to the first token of a line. Only a task trained on such texts has it.
 _TABLE_SPREAD = 0.3
 
 
@@ -41,6 +42,20 @@ def shapes(config: Config) -> dict[str, tuple[int, ...]]:
             own |= dict.fromkeys(["before"] if config.causal else ["before", "after"], (D,))
         found |= {f"{layer}.{name}": shape for name, shape in own.items()}
     return found
+
+
+def check_weights(config: Config | None, weights: Arrays) -> None:
+    """A ValueError says what `config` does that disagrees with the weights. A task checks its own heads."""
+    wanted = shapes(config) if config else {}
+    if config and LINE_BREAK in weights:
+        wanted[LINE_BREAK] = (config.width,)
+    for name, shape in wanted.items():
+        if name not in weights or weights[name].shape != shape:
+            found = f"they have shape {weights[name].shape}" if name in weights else "there are none"
+            raise ValueError(f"calls for weights {name!r} of shape {shape}, and {found}")
+    for name in weights:
+        if name not in wanted and (name in TABLES or name.startswith("layers.")):
+            raise ValueError(f"has no place for the weights {name!r}")
 
 
 def body_parameters(config: Config) -> int:

@@ -1,8 +1,9 @@
 """Learning a BPE vocabulary: merge the commonest pair of neighbours, again and again."""
 
 import heapq
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, pairwise
 from numbers import Integral
 
@@ -29,7 +30,27 @@ def train_bpe(texts: Iterable[str], vocabulary_size: int, *, fold_case: bool = F
         raise UsageError(
             f"The vocabulary size is {vocabulary_size}; bytes and special tokens need {FIRST_MERGED_ID}."
         )
-    merges = learn_merges(count_pieces(texts, fold_case))
+    return _tokenizer(learn_merges(count_pieces(texts, fold_case)), vocabulary_size, fold_case)
+
+
+def train_bpe_between(
+    texts: Sequence[str], walls: Sequence[Collection[int]], vocabulary_size: int, *, fold_case: bool = False
+) -> BytePairTokenizer:
+    """As `train_bpe`, but no token of these texts crosses any of its text's `walls`, which are offsets."""
+    inner_walls: defaultdict[bytes, set[int]] = defaultdict(set)
+    for text, offsets in zip(texts, walls, strict=True):
+        text, cuts = _cut(text, fold_case) if offsets else (text, [])
+        for offset in offsets:
+            after = bisect_left(cuts, offset)
+            if after < len(cuts) and cuts[after] != offset:
+                piece = text[cuts[after - 1] : cuts[after]]
+                # A token's offsets leave out the space that leads it.
+                if (before := piece[: offset - cuts[after - 1]]) != " ":
+                    inner_walls[_bytes(piece)].add(len(_bytes(before)))
+    return _tokenizer(learn_merges(count_pieces(texts, fold_case), inner_walls), vocabulary_size, fold_case)
+
+
+def _tokenizer(merges: Iterator[Pair], vocabulary_size: int, fold_case: bool) -> BytePairTokenizer:
     return BytePairTokenizer(list(islice(merges, vocabulary_size - FIRST_MERGED_ID)), fold_case)
 
 
@@ -38,11 +59,20 @@ def count_pieces(texts: Iterable[str], fold_case: bool) -> Counter[bytes]:
     for row, text in enumerate(texts):
         if not isinstance(text, str):
             raise DataError(f"texts[{row}] is {text!r:.40}, not a string.")
-        text = fold(text) if fold_case else text
-        codes, _ = code_points([text])
-        cuts = _piece_edges(codes, character_table(fold_case).covering(codes))
-        counts.update(text[start:end] for start, end in pairwise(cuts.tolist()))
-    return Counter({piece.encode("utf-8", "surrogatepass"): count for piece, count in counts.items()})
+        text, cuts = _cut(text, fold_case)
+        counts.update(text[start:end] for start, end in pairwise(cuts))
+    return Counter({_bytes(piece): count for piece, count in counts.items()})
+
+
+def _cut(text: str, fold_case: bool) -> tuple[str, list[int]]:
+    """The text as the tokenizer reads it, and the edges of its pieces."""
+    text = fold(text) if fold_case else text
+    codes, _ = code_points([text])
+    return text, _piece_edges(codes, character_table(fold_case).covering(codes)).tolist()
+
+
+def _bytes(piece: str) -> bytes:
+    return piece.encode("utf-8", "surrogatepass")
 
 
 @kernel
@@ -55,20 +85,24 @@ def _piece_edges(codes: np.ndarray, characters: np.ndarray) -> np.ndarray:
     return edges[: count + 1]
 
 
-def learn_merges(pieces: Counter[bytes]) -> Iterator[Pair]:
+def learn_merges(pieces: Counter[bytes], walls: Mapping[bytes, set[int]] | None = None) -> Iterator[Pair]:
     """Yield merges, commonest first, with ties going to the lower ids.
 
     Each distinct piece lies once in a linked list of tokens, and each pair knows its places in it,
-    so a merge costs only as much as it changes.
+    so a merge costs only as much as it changes. A pair that lies across one of the `walls`, the byte
+    offsets given for some pieces, is merged nowhere: encoding would not know where to hold back.
     """
     tokens, weights = [_GAP], [0]
+    behind_wall: set[int] = set()
     for piece, count in pieces.items():
+        behind_wall.update(len(tokens) + offset for offset in (walls or {}).get(piece, ()))
         tokens += [*piece, _GAP]
         weights += [count] * (len(piece) + 1)
     before, after = list(range(-1, len(tokens) - 1)), list(range(1, len(tokens) + 1))
     counts: defaultdict[Pair, int] = defaultdict(int)
     places: defaultdict[Pair, list[int]] = defaultdict(list)
     new_pairs: set[Pair] = set()
+    banned: set[Pair] = set()
 
     def add_pair_at(place: int) -> None:
         pair = tokens[place], tokens[after[place]]
@@ -76,6 +110,8 @@ def learn_merges(pieces: Counter[bytes]) -> Iterator[Pair]:
             counts[pair] += weights[place]
             places[pair].append(place)
             new_pairs.add(pair)
+            if after[place] in behind_wall:
+                banned.add(pair)
 
     for place in range(len(tokens) - 1):
         add_pair_at(place)
@@ -85,7 +121,7 @@ def learn_merges(pieces: Counter[bytes]) -> Iterator[Pair]:
     while new_pairs or queue:
         while new_pairs:
             pair = new_pairs.pop()
-            if counts[pair] >= 2:
+            if counts[pair] >= 2 and pair not in banned:
                 heapq.heappush(queue, (-counts[pair], pair))
         if not queue:
             return

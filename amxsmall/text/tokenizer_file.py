@@ -11,7 +11,7 @@ from amxsmall.text.wordpiece import WordPieceTokenizer
 
 
 def tokenizer_from_json(text: str) -> Tokenizer:
-    """Read BERT-style word pieces, the Unigram pieces of XLM-R and its kin, or a BPE that `train_bpe` made."""
+    """Read BERT-style word pieces, XLM-R-style Unigram pieces, or a BPE that `train_bpe` made."""
     try:
         document = json.loads(text)
         kind = document["model"].get("type") or _untyped_kind(document["model"])

@@ -15,6 +15,7 @@ ALL_CAPITALS = 2  # Two or more capitals and no small letter.
 HAS_DIGIT = 4
 AFTER_BLANK = 8  # Or at the start of its text.
 FEATURE_COUNT = 16
+LINE_BREAKS = "\n\v\f\r\x85\u2028\u2029"
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Tokens:
     starts: np.ndarray  # int64 (T,), character offsets into the token's own text
     ends: np.ndarray  # int64 (T,)
     bounds: np.ndarray  # int64 (texts + 1,)
+    after_break: np.ndarray  # bool (T,): a line break lies between the token before and this one
 
 
 class Tokenizer(ABC):
@@ -40,7 +42,7 @@ class Tokenizer(ABC):
         for column in (ids, starts, ends):
             column.resize(bounds[-1], refcheck=False)
         features = token_features(codes, edges, _SHAPES.covering(codes), starts, ends, bounds)
-        return Tokens(ids, features, starts, ends, bounds)
+        return Tokens(ids, features, starts, ends, bounds, _after_break(codes, edges, starts, ends, bounds))
 
     @abstractmethod
     def _cut(self, codes: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -114,6 +116,21 @@ def token_features(
                 | AFTER_BLANK * ((starts[token] == 0) | (shapes[codes[max(start - 1, 0)], KIND] == _BLANK))
             )
     return features
+
+
+_BREAK_CODES = tuple(map(ord, LINE_BREAKS))
+
+
+@kernel
+def _after_break(
+    codes: np.ndarray, edges: np.ndarray, starts: np.ndarray, ends: np.ndarray, bounds: np.ndarray
+) -> np.ndarray:
+    after_break = np.zeros(len(starts), np.bool_)
+    for text in range(len(edges) - 1):
+        for token in range(bounds[text] + 1, bounds[text + 1]):
+            for position in range(edges[text] + ends[token - 1], edges[text] + starts[token]):
+                after_break[token] |= codes[position] != ord(" ") and codes[position] in _BREAK_CODES
+    return after_break
 
 
 @kernel

@@ -13,7 +13,8 @@ edges = st.sampled_from([0, 1, OWNED - 1, OWNED, OWNED + 1, OWNED + MARGIN, 2 * 
 @given(st.lists(edges | st.integers(0, 2000), min_size=1, max_size=6))
 def test_every_token_is_owned_once_and_read_only_with_its_own_text(lengths):
     numbers = np.arange(sum(lengths))
-    chunks = Chunks(Tokens(numbers, numbers % 16, numbers, numbers + 1, np.cumsum([0, *lengths])), START)
+    bounds = np.cumsum([0, *lengths])
+    chunks = Chunks(Tokens(numbers, numbers % 16, numbers, numbers + 1, bounds, numbers % 3 == 0), START)
     read = chunks.read(np.arange(len(chunks.text)))
     ids = read.batch.ids_T
     assert_array_equal(ids[read.owned_T], numbers)

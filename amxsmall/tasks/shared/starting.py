@@ -1,7 +1,7 @@
 """The body that a task's training starts from: a pretrained one, or a new one with its own vocabulary."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,9 +10,9 @@ from amxsmall.errors import UsageError
 from amxsmall.model import folder
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.config import Config, preset_named
-from amxsmall.model.weights import Arrays, initial_weights, shapes
-from amxsmall.text.bpe_training import train_bpe
-from amxsmall.text.tokens import Tokenizer, Tokens
+from amxsmall.model.weights import LINE_BREAK, Arrays, initial_weights, shapes
+from amxsmall.text.bpe_training import train_bpe_between
+from amxsmall.text.tokens import LINE_BREAKS, Tokenizer, Tokens
 
 log = logging.getLogger(__name__)
 
@@ -48,20 +48,29 @@ def choose_start(
     texts: Sequence[str],
     seed: int,
     task: str | None = None,
+    *,
+    span_edges: Sequence[Collection[int]] | None = None,
 ) -> Start:
-    """Without `start`, that is `base` where the preset allows. A model of `task` keeps its head."""
+    """Without `start`, that is `base` where the preset allows. A model of `task` keeps its head.
+
+    `span_edges` has, for each text, the offsets at which a token should begin or end.
+    """
     config = preset_named(preset or "small")
     if start == SCRATCH or (start is None and preset not in (None, "small")):
-        tokenizer = train_bpe(texts, config.vocabulary_size, fold_case=config.token_features)
+        walls = span_edges or [()] * len(texts)
+        tokenizer = train_bpe_between(texts, walls, config.vocabulary_size, fold_case=config.token_features)
         config = replace(config, vocabulary_size=tokenizer.vocabulary_size)
         return Start(config, tokenizer, initial_weights(config, np.random.default_rng(seed)), False)
-    stored = folder.load(folder.SHIPPED / "base" if start is None else start)
+    stored = folder.load_network(folder.SHIPPED / "base" if start is None else start)
     if preset and stored.config != replace(config, vocabulary_size=stored.config.vocabulary_size):
         raise UsageError(f"{start} does not have the shape of the preset {preset!r}. Name only one of them.")
     if stored.config.causal:
         stored = _looking_both_ways(stored)
     kept = stored.weights if stored.task == task else shapes(stored.config)
-    return Start(stored.config, stored.tokenizer, {name: stored.weights[name] for name in kept}, True)
+    weights = {name: np.asarray(stored.weights[name]) for name in kept}
+    if LINE_BREAK in stored.weights or any(mark in text for text in texts for mark in LINE_BREAKS):
+        weights[LINE_BREAK] = stored.weights.get(LINE_BREAK, np.zeros(stored.config.width, np.float32))
+    return Start(stored.config, stored.tokenizer, weights, True)
 
 
 def _looking_both_ways(stored: folder.Stored) -> folder.Stored:
