@@ -49,7 +49,7 @@ def _model_figures(name: str) -> dict[str, Any]:
         "readout_parameters": readout,
         "active_parameters": body_parameters(stored.config) + readout,
         "stored_parameters": sum(array.size for array in stored.weights.values()),
-        "bytes": sum((path / file).stat().st_size for file in folder.FILES),
+        "bytes": sum(file.stat().st_size for file in folder.files(name)),
         "width": stored.config.width,
         "layers": list(stored.config.layers),
         "vocabulary_size": stored.config.vocabulary_size,
