@@ -52,6 +52,10 @@ class Chunks:
         batch.after_break_T = self.after_break(token_T, is_token_T)
         return Reading(batch, chunk_T, token_T, owned_T)
 
+    def used_ids(self) -> np.ndarray:
+        """Every id that a reading can hold, sorted."""
+        return np.union1d(self.tokens.ids, [self._start_id])
+
     def after_break(self, token_T: np.ndarray, is_token_T: np.ndarray) -> np.ndarray:
         """Which rows of a reading follow a line break."""
         after_break_T = np.zeros(len(token_T), bool)

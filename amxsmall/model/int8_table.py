@@ -26,6 +26,12 @@ class Int8Table:
         scale_V = ((peak_V / np.float32(127)).view(np.int32) & ~0xFF).view(np.float32)
         return cls(_rounded(table_VD, scale_V), scale_V)
 
+    def with_rows(self, ids_U: np.ndarray, rows_UD: np.ndarray) -> Self:
+        """A copy in which these rows are replaced."""
+        new, codes_VD, scale_V = self.of(rows_UD), self.codes_VD.copy(), self.scale_V.copy()
+        codes_VD[ids_U], scale_V[ids_U] = new.codes_VD, new.scale_V
+        return type(self)(codes_VD, scale_V)
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.codes_VD.shape

@@ -1,10 +1,12 @@
 """Passages in chunks, each read behind its question."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from amxsmall.model.chunks import Chunks, Reading, positions_within
+from amxsmall.model.int8_table import row_directions
 from amxsmall.model.network import Batch
 from amxsmall.tasks.answering.hints import find_hints
 from amxsmall.tasks.answering.questions import Pair
@@ -20,14 +22,18 @@ class QuestionChunks(Chunks):
 
     owned, margin = 320, LONGEST_ANSWER // 2
 
-    def __init__(self, pairs: Sequence[Pair], tokenizer: Tokenizer, table_VD: np.ndarray) -> None:
-        """`table_VD` is the network's embedding, which tells how alike two words are."""
+    def __init__(self, pairs: Sequence[Pair], tokenizer: Tokenizer, table: Any) -> None:
+        """`table` is the network's embedding, which tells how alike two words are."""
         super().__init__(tokenizer.encode([passage for passage, _ in pairs]), tokenizer.start_id)
-        self._questions, self._table_VD = tokenizer.encode([question for _, question in pairs]), table_VD
+        self._questions = tokenizer.encode([question for _, question in pairs])
+        self._table_VD = row_directions(table)
         self._stops = tokenizer.encode([".", "?", "!"]).ids
         self._asked = np.diff(self._questions.bounds)[self.text]
         self.rows = self.rows + self._asked
         self.counted = self.counted + self._asked * (self.number == 0)
+
+    def used_ids(self) -> np.ndarray:
+        return np.union1d(super().used_ids(), self._questions.ids)
 
     def read(self, chosen: np.ndarray) -> Reading:
         rows, asked_K = self.rows[chosen], self._asked[chosen]
@@ -49,4 +55,5 @@ class QuestionChunks(Chunks):
         bounds = np.append(0, np.cumsum(rows))
         hints_TH = find_hints(self._table_VD, ids_T, is_stop_T, bounds, asked_K)
         owned_T = (token_T >= self.first[chosen][chunk_T]) & (token_T < self.end[chosen][chunk_T])
-        return Reading(Batch(ids_T, features_T, bounds, hints_TH), chunk_T, token_T, owned_T)
+        batch = Batch(ids_T, features_T, bounds, hints_TH, self.after_break(token_T, is_passage_T))
+        return Reading(batch, chunk_T, token_T, owned_T)

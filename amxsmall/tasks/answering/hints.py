@@ -83,7 +83,7 @@ def _cosines(table_VD: np.ndarray, ids_P: np.ndarray, ids_Q: np.ndarray) -> np.n
     for q in range(len(ids_Q)):
         dot_P[:], square = 0, np.float32(1e-12)
         for d in range(D):
-            value = table_VD[ids_Q[q], d]
+            value = np.float32(table_VD[ids_Q[q], d])
             square += value * value
             for p in range(P):
                 dot_P[p] += value * passage_DP[d, p]

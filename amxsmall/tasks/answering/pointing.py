@@ -64,7 +64,7 @@ def guess(network: Network, tokenizer: Tokenizer, pairs: Sequence[Pair]) -> tupl
     N, tokens = len(pairs), 0
     spans_N2, evidence_N2 = np.empty((N, 2), np.int64), np.empty((N, 2))
     for block in blocks(len(passage) + len(question) for passage, question in pairs):
-        chunks = QuestionChunks(pairs[block], tokenizer, network.weights["embedding"].data)
+        chunks = QuestionChunks(pairs[block], tokenizer, network.weights["embedding"])
         spans_N2[block], evidence_N2[block] = _best_of_chunks(network, chunks, pairs[block])
         tokens += int(chunks.counted.sum())
     return Guesses(spans_N2, *evidence_N2.T), tokens

@@ -59,7 +59,8 @@ class Extractor(Estimator[SpanPredictor]):
             if not any(check_spans):
                 raise DataError("No validation row has a span, so there is nothing to judge by.")
 
-        start = choose_start(self.start, self.preset, texts, plan.seed)
+        edges = [{at for span in row for at in span[:2]} for row in spans]
+        start = choose_start(self.start, self.preset, texts, plan.seed, span_edges=edges)
         rng = np.random.default_rng(plan.seed)
         start.weights.update(new_head(HEAD, start.config.width, tagging.tag_count, rng))
 

@@ -13,8 +13,10 @@ from tqdm import tqdm
 from amxsmall.autograd import Tensor
 from amxsmall.model.chunks import Chunks, Reading, positions_within, runs
 from amxsmall.model.folder import Stored, as_stored
+from amxsmall.model.int8_table import Int8Table
 from amxsmall.model.network import Dropout, Network
 from amxsmall.model.routing import Route, balanced
+from amxsmall.model.weights import Arrays
 from amxsmall.tasks.shared.starting import Start
 from amxsmall.training.loop import train
 from amxsmall.training.optimiser import AdamW, Schedule
@@ -71,12 +73,16 @@ Judge = Callable[[Network], tuple[float, int]]
 
 
 class FineTuning:
-    """Changes `start.weights`, which include the task's head, in place."""
+    """Changes `start.weights`, which include the task's head, in place, but for an int8 table."""
 
     def __init__(self, start: Start, chunks: Chunks, loss: TaskLoss, habits: Habits, plan: Plan) -> None:
         self._start, self._chunks, self._task_loss = start, chunks, loss
         self._habits, self._plan = habits, plan
-        self._network = Network.for_training(start.config, start.weights, plan.precision)
+        self._weights, self._table = dict(start.weights), start.weights["embedding"]
+        if isinstance(self._table, Int8Table):  # It is long, so only the rows that occur become floats.
+            self._ids_U = np.union1d(chunks.used_ids(), [start.tokenizer.unknown_id])
+            self._weights["embedding"] = self._table[self._ids_U]
+        self._network = Network.for_training(start.config, self._weights, plan.precision)
         self._network.weights["embedding"].requires_grad = habits.embedding_rate > 0
         self._rng = np.random.default_rng(plan.seed)
         # These five have an item for each example.
@@ -89,11 +95,11 @@ class FineTuning:
 
     def frozen(self) -> Network:
         """The network as it would run once saved."""
-        return Network.for_inference(self._start.config, as_stored(self._start.weights), "int8")
+        return Network.for_inference(self._start.config, self._as_stored(), "int8")
 
     def stored(self, task: str) -> Stored:
         """The network as it would be saved, without the task's own details."""
-        return Stored(task, self._start.config, self._start.tokenizer, as_stored(self._start.weights))
+        return Stored(task, self._start.config, self._start.tokenizer, self._as_stored())
 
     def summary(self, began: float, validation: dict[str, Any]) -> Training:
         """`began` is from `time.perf_counter`."""
@@ -121,12 +127,12 @@ class FineTuning:
                 if score > best:
                     best, best_epoch, best_step = score, epoch, optimiser.steps_done
                 if score >= best - luck(best, count):  # Later weights have settled more.
-                    kept = {name: array.copy() for name, array in self._start.weights.items()}
+                    kept = {name: array.copy() for name, array in self._weights.items()}
                 stale_steps = optimiser.steps_done - best_step
                 if epoch - best_epoch >= PATIENCE_EPOCHS and stale_steps >= PATIENCE_STEPS:
                     break
         for name, array in kept.items():
-            self._start.weights[name][...] = array
+            self._weights[name][...] = array
 
     def learn_last(self, new_N: np.ndarray) -> None:
         """Briefly and gently learn the texts that were held out, among as many of the others."""
@@ -136,6 +142,12 @@ class FineTuning:
             batches += self._batches(np.append(new, self._rng.permutation(old)[: len(new)]))
         with tqdm(total=len(batches), desc="held-out rows", unit="step", disable=None, leave=False) as bar:
             self._run(self._optimiser(len(batches), LAST_RATE), batches, bar)
+
+    def _as_stored(self) -> Arrays:
+        weights: dict[str, Any] = dict(self._weights)
+        if isinstance(self._table, Int8Table):
+            weights["embedding"] = self._table.with_rows(self._ids_U, weights["embedding"])
+        return as_stored(weights)
 
     def _optimiser(self, steps: int, share: float) -> AdamW:
         rate = self._habits.rate
@@ -165,6 +177,8 @@ class FineTuning:
         # A token that is sometimes hidden must also be told from its context and its shape.
         hidden_T = read.owned_T & (rng.random(len(read.owned_T)) < self._habits.token_dropout)
         read.batch.ids_T[hidden_T] = self._start.tokenizer.unknown_id
+        if isinstance(self._table, Int8Table):
+            read.batch.ids_T = self._ids_U.searchsorted(read.batch.ids_T)
         routes: list[Route] = []
         states_TD = self._network.states(read.batch, Dropout(self._habits.channel_dropout, rng), routes)
         loss = self._task_loss(self._network, states_TD, read, self._text[examples], example_K)

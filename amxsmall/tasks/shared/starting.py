@@ -67,7 +67,7 @@ def choose_start(
     if stored.config.causal:
         stored = _looking_both_ways(stored)
     kept = stored.weights if stored.task == task else shapes(stored.config)
-    weights = {name: np.asarray(stored.weights[name]) for name in kept}
+    weights = {name: stored.weights[name] for name in kept}
     if LINE_BREAK in stored.weights or any(mark in text for text in texts for mark in LINE_BREAKS):
         weights[LINE_BREAK] = stored.weights.get(LINE_BREAK, np.zeros(stored.config.width, np.float32))
     return Start(stored.config, stored.tokenizer, weights, True)
