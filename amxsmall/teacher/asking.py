@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from amxsmall.teacher.client import ChatClient, NoReply, Stopped
+from amxsmall.teacher.client import BROKEN_OFF, ChatClient, NoReply, Stopped
 from amxsmall.teacher.journal import Entry, Journal, digest
 from amxsmall.teacher.questions import BadReply, Question
 
@@ -70,7 +70,8 @@ class Teacher:
         return outcomes
 
     def _recall(self, question: Question) -> Outcome | None:
-        if not (entry := self.journal.entries.get(digest(question.name))):
+        entry = self.journal.entries.get(digest(question.name))
+        if not entry or entry.reply.finish_reason == BROKEN_OFF:  # Older journals hold such replies.
             return None
         outcome = _judge(question, entry)
         # Other settings, such as more tokens, may mend a bad reply. The same ones would only repeat it.

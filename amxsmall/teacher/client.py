@@ -18,14 +18,18 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from amxsmall import __version__
 from amxsmall.errors import UsageError
+from amxsmall.teacher.dialects import Amendments, Complaint, key_headers, was_cut
 from amxsmall.teacher.settings import KEY_VARIABLE, TeacherSettings
 
 log = logging.getLogger(__name__)
 
 FIRST_WAIT, LONGEST_BACKOFF, LONGEST_RETRY_AFTER = 1.0, 60.0, 600.0  # Seconds.
+RATE_LIMIT_PATIENCE = 5  # Waits are so much longer after a 429: five retries then outlast a minute.
 LONGEST_SOCKET_TIMEOUT = 1e6
 MAX_REPLY_BYTES = 1 << 24
 ABOUT_ONE_REQUEST = (400, 413, 422)  # Such as a text beyond the model's context. Others may still pass.
+REFUSED = "refusal"  # Our own finish reason. The content is then what the model said in place of an answer.
+BROKEN_OFF = "error"  # OpenRouter's, in a reply with status 200.
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,16 @@ class _Transient(Exception):
     detail: str = ""
     wait: float = 0.0  # The least that the server asked for.
     affects_all: bool = False
+    patience: int = 1
 
     @property
     def reason(self) -> str:
         return f"{self.kind}: {self.detail}" if self.detail else self.kind
+
+
+@dataclass
+class _Mended(Exception):
+    body: dict[str, Any]  # To be sent in place of the request that was refused.
 
 
 class _NoRedirects(HTTPRedirectHandler):
@@ -72,6 +82,7 @@ class ChatClient:
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not re.fullmatch("[ -~]*", self._key):
             raise UsageError(f"{KEY_VARIABLE} holds a line break or a character that is not ASCII.")
+        self._amendments = Amendments(settings.extra_body)
         self._opener = build_opener(_NoRedirects)
         self._lock, self._stopping = threading.Lock(), threading.Event()
         self._not_before = 0.0
@@ -87,13 +98,12 @@ class ChatClient:
     def complete(self, body: Mapping[str, Any]) -> Reply:
         retry_at = 0.0
         for attempt in range(self.settings.retries + 1):
-            self._take_turn(retry_at)
             try:
-                return self._read_reply(self._post(body))
+                return self._exchange(body, retry_at)
             except _Transient as error:
                 fault = error
-            backoff = min(FIRST_WAIT * 2 ** min(attempt, 16), LONGEST_BACKOFF) * random.uniform(0.5, 1)
-            retry_at = time.monotonic() + max(backoff, fault.wait)
+            backoff = min(FIRST_WAIT * fault.patience * 2 ** min(attempt, 16), LONGEST_BACKOFF)
+            retry_at = time.monotonic() + max(backoff * random.uniform(0.5, 1), fault.wait)
             with self._lock:
                 if fault.affects_all:
                     self._not_before = max(self._not_before, retry_at)
@@ -103,6 +113,15 @@ class ChatClient:
         if fault.affects_all:
             raise self._give_up(f"{fault.reason}, after {self.settings.retries} retries.")
         raise NoReply(fault.reason)
+
+    def _exchange(self, body: Mapping[str, Any], retry_at: float) -> Reply:
+        body = self._amendments.applied(body)
+        while True:
+            self._take_turn(retry_at)
+            try:
+                return self._read_reply(body, self._post(body))
+            except _Mended as mended:
+                body = mended.body
 
     def _take_turn(self, retry_at: float) -> None:
         while (wait := max(retry_at, self._not_before) - time.monotonic()) > 0 and not self.stop_reason:
@@ -114,10 +133,10 @@ class ChatClient:
         self.stop(f"Reached --max-requests {self.settings.max_requests}.")
         raise Stopped
 
-    def _post(self, body: Mapping[str, Any]) -> bytes:
+    def _post(self, body: Mapping[str, Any]) -> str:
         headers = {"Content-Type": "application/json", "User-Agent": f"amxsmall/{__version__}"}
         if self._key:
-            headers["Authorization"] = f"Bearer {self._key}"
+            headers |= key_headers(self._url, self._key)
         request, timeout = Request(self._url, json.dumps(body).encode(), headers), self.settings.timeout
         deadline = time.monotonic() + timeout
         try:
@@ -127,7 +146,7 @@ class ChatClient:
                 response = error
             self._has_connected = True
             with response:
-                data = _read_body(response, deadline)
+                text = _read_body(response, deadline).decode(errors="replace")
         except URLError as error:
             if not self._has_connected:
                 advice = "Check --endpoint, and that the server is up."
@@ -138,44 +157,64 @@ class ChatClient:
         except (OSError, HTTPException) as error:
             raise _Transient(f"the connection broke ({type(error).__name__})") from None
         if response.status >= 300:
-            raise self._refusal(response.status, response.headers.get("Retry-After", ""), data)
-        return data
+            wait = seconds_to_wait(response.headers.get("Retry-After", ""))
+            raise self._failure(body, response.status, Complaint.parse(text), wait)
+        return text
 
-    def _refusal(self, status: int, retry_after: str, data: bytes) -> Exception:
-        kind, detail = f"HTTP {status}", self._excerpt(data)
+    def _failure(self, body: Mapping[str, Any], status: int, complaint: Complaint, wait: float) -> Exception:
+        kind, detail = f"HTTP {status}", self._excerpt(complaint.message)
         reason = f"{kind}: {detail}"
-        if status in ABOUT_ONE_REQUEST:
+        if status in ABOUT_ONE_REQUEST and (mended := self._amendments.mend(body, complaint)):
+            return _Mended(mended)
+        if status in ABOUT_ONE_REQUEST and (name := complaint.refused_field):
+            return self._give_up(f"{reason}. Leave it out with --extra-body '{json.dumps({name: None})}'.")
+        # Gemini gives a wrong key a 400, and OpenAI gives an empty account a 429.
+        is_about_key = "API key not valid" in complaint.message or complaint.code == "insufficient_quota"
+        if is_about_key or status in (401, 402) or (status == 403 and not complaint.is_flagged):
+            return self._give_up(f"{reason}. Check the key in {KEY_VARIABLE}.")
+        if status in (*ABOUT_ONE_REQUEST, 403):
             return NoReply(reason)
         if status in (408, 409, 429) or status >= 500:
-            if (wait := seconds_to_wait(retry_after)) > LONGEST_RETRY_AFTER:
+            if complaint.wait is not None:
+                wait = max(wait, complaint.wait + FIRST_WAIT)  # Gemini rounds it down.
+            if wait > LONGEST_RETRY_AFTER:
                 return self._give_up(f"{reason}. The server asks for a wait of {wait:,.0f} s.")
-            return _Transient(kind, detail, wait, affects_all=status == 429 or wait > 0)
+            patience = RATE_LIMIT_PATIENCE if status == 429 and not wait else 1
+            return _Transient(kind, detail, wait, status == 429 or wait > 0, patience)
         if status < 400:
             return self._give_up(f"HTTP {status}, a redirect. Give --endpoint the final address.")
-        advice = f"the key in {KEY_VARIABLE}" if status in (401, 402, 403) else "--endpoint and --model"
-        return self._give_up(f"{reason}. Check {advice}.")
+        return self._give_up(f"{reason}. Check --endpoint and --model.")
 
-    def _read_reply(self, data: bytes) -> Reply:
+    def _read_reply(self, body: Mapping[str, Any], text: str) -> Reply:
         try:
-            completion = json.loads(data.decode(errors="replace"))
-            choice = completion["choices"][0]
+            completion = json.loads(text)
+            choice = (completion.get("choices") or [{}])[0]
+            error, finish_reason = completion.get("error") or choice.get("error"), choice.get("finish_reason")
+            if error or finish_reason == BROKEN_OFF:  # The status was sent before the model failed.
+                complaint = Complaint.parse(json.dumps({"error": error or "the model failed midway"}))
+                raise self._failure(
+                    body, complaint.code if complaint.code in range(400, 600) else 502, complaint, 0
+                )
             content = choice["message"].get("content") or ""
-            if not isinstance(content, str):
+            if refusal := choice["message"].get("refusal"):
+                content, finish_reason = str(refusal), REFUSED
+            elif not isinstance(content, str):
                 content = "".join(part["text"] for part in content if part["type"] == "text")
             usage = {name: n for name, n in (completion.get("usage") or {}).items() if isinstance(n, int)}
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise _Transient("not a chat completion", self._excerpt(data)) from None
+            raise _Transient("not a chat completion", self._excerpt(Complaint.parse(text).message)) from None
+        read = usage.get("prompt_tokens", 0)
+        if was_cut(body["messages"], read, completion.get("system_fingerprint")):
+            raise NoReply(
+                f"the server cut the prompt to {read:,} tokens; raise its context (OLLAMA_CONTEXT_LENGTH "
+                "for Ollama) or lower --max-characters"
+            )
         if len(self._key) >= 8:  # A shorter one is a placeholder such as "none", which may be a label too.
             content = content.replace(self._key, "[key]")
-        return Reply(content, choice.get("finish_reason"), usage)
+        return Reply(content, finish_reason, usage)
 
-    def _excerpt(self, data: bytes) -> str:
+    def _excerpt(self, text: str) -> str:
         """What a server said, fit to print. Some quote the key that they refuse."""
-        text = data.decode(errors="replace")
-        try:
-            text = str(json.loads(text)["error"]["message"])
-        except (ValueError, LookupError, TypeError, RecursionError):
-            text = text.replace("\\/", "/")
         if self._key:
             text = text.replace(self._key, "[key]")
         return "".join(filter(str.isprintable, " ".join(text.split())[:300])).rstrip(".") or "no message"

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from amxsmall.rows.fields import whole_characters
-from amxsmall.teacher.client import Reply
+from amxsmall.teacher.client import REFUSED, Reply
 
 STRING = {"type": "string"}
 CUT_SHORT = {
-    "length": "the reply was cut off; raise --max-tokens",
+    "length": "the reply was cut off; raise --max-tokens, or the server's context",
     "content_filter": "the server's content filter stopped the reply",
 }
 
@@ -39,6 +39,8 @@ class Question:
     def answer(self, reply: Reply) -> Any:
         if reason := CUT_SHORT.get(str(reply.finish_reason)):
             raise BadReply(reason)
+        if reply.finish_reason == REFUSED:
+            raise BadReply(f"the teacher refused: {text_in(reply.content)[:200]!r}")
         # Some templates open a model's reasoning in the prompt, so only its end is sure to be here.
         content = re.sub(r"\A\s*(?![\s{]).*?</think>", "", reply.content, flags=re.DOTALL).strip()
         if not content:
