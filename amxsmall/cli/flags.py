@@ -60,7 +60,7 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--temperature": _takes(
         "T", "0 takes the likeliest token, and more draws more freely", type=non_negative
     ),
-    "--labels": _takes("NAMES", "classes, as a,b,c or a file with label and description", action=Once),
+    "--labels": _takes("NAMES", "classes, as a,b,c or a file with label and description"),
     # Results.
     "--restart": {"action": "store_true", "help": "discard the work of earlier runs on OUT"},
     "--plot": _takes("FILE", "also draw the results, as .png, .svg or .pdf", type=Path),
