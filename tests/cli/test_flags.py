@@ -19,7 +19,7 @@ FIELDS = "--text=FIELD --label=FIELD --question-field=FIELD"
 PREDICTING = "--precision=fp32|bf16|int8 --no-cascade --min-confidence=P"
 RECIPE = "RECIPE -o/--output=MODEL! --data=FOLDER --work=FOLDER --threads=N"
 TEACHER = """
-    -o/--output=OUT! --endpoint=URL! --model=NAME! --instructions=TEXT --examples=FILE --temperature=T
+    -o/--output=OUT! --endpoint=URL --model=NAME --instructions=TEXT --examples=FILE --temperature=T
     --max-tokens=N --concurrency=N --timeout=SECONDS --retries=N --max-requests=N --extra-body=JSON --restart
 """
 
