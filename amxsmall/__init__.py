@@ -13,6 +13,7 @@ _HOMES = {
     "AmxsmallError": "amxsmall.errors",
     "run_corpus": "amxsmall.corpus.runner",
     "RunSettings": "amxsmall.corpus.settings",
+    "Pipeline": "amxsmall.stages.pipeline",
     "PredictionOptions": "amxsmall.tasks.shared.annotation",
     "read_rows": "amxsmall.rows.reader",
     "ReadOptions": "amxsmall.rows.options",

@@ -55,6 +55,8 @@ PUBLIC = {
         "RunSettings(text=None, question=None, question_field=None, keep=None, prefix='', "
         "output_format=None, shard=(0, 1), reading=..., prediction=..., workers=None, scheduler=None, "
         "rejects=None, strict=False, restart=False)": [],
+        "Pipeline(models, *, text=None, question=None, question_field=None, keep=None, prefix='', "
+        "prediction=..., where=None, redact=False, keep_dropped=False)": ["apply(rows)"],
         "PredictionOptions(precision='int8', cascade=True, min_confidence=None, top_k=None)": [],
         "read_rows(inputs, options=...)": [],
         "ReadOptions(encoding='utf-8', delimiter=None, format=None, header_line=None, has_flags=True, "
@@ -101,6 +103,7 @@ PUBLIC = {
 RECORDS = {
     "model.sampling.Sampling": "max_tokens temperature top_k top_p min_p no_repeat min_token_count seed",
     "tasks.generation.scores.Completion": "ids text stopped abstained lead prompt_tokens",
+    "stages.pipeline.Applied": "rows dropped rejects",
     "corpus.runner.Summary": "totals backend seconds resumed_rows rejects",
     "corpus.job.Totals": "rows rejected tokens skipped_network label_counts",
     "tasks.examples.Question": "context question answers",

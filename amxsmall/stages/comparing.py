@@ -1,0 +1,102 @@
+"""What the operators of `--where` mean. A table's cells are all text, so text adapts to what it meets."""
+
+import operator
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from amxsmall.errors import DataError
+from amxsmall.rows.cells import unpacked
+
+_NUMBER = re.compile(r"[-+]?((?P<whole>[0-9]{1,40})|([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|nan)", re.I)
+_TRUTHS = {"true": True, "false": False}
+
+
+def as_number(value: Any) -> Any:
+    """The number that a text spells, or else the value as it is."""
+    if isinstance(value, str) and (match := _NUMBER.fullmatch(value.strip())):
+        return int(value) if match["whole"] else float(value)
+    return value
+
+
+def is_true(value: Any) -> bool:
+    value = _as_truth(unpacked(value))
+    return bool(value) and not _is_null(value)
+
+
+def equal(left: Any, right: Any) -> bool:
+    if left is None or right is None:
+        return _is_null(left) and _is_null(right)
+    left, right = _adapted(left, right), _adapted(right, left)
+    return bool(left == right)
+
+
+def within(item: Any, whole: Any) -> bool:
+    """An item of a list, the label of a span, a key of an object, or a part of a text."""
+    if isinstance(whole, str):
+        if not isinstance(listed := unpacked(whole), list):
+            return isinstance(item, str) and item in whole
+        whole = listed
+    if not isinstance(whole, list | dict):
+        return False
+    items = listed if isinstance(listed := unpacked(item), list) else [item]
+    return any(equal(_label(one), _label(member)) for one in items for member in whole)
+
+
+def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+    def ordered(left: Any, right: Any) -> bool:
+        if _is_null(left) or _is_null(right):
+            return False
+        try:
+            return compare(_adapted(left, right), _adapted(right, left))
+        except TypeError:
+            # Dropping such rows would hide, say, a whole column of decimal commas.
+            raise DataError(f"{_kind(left)} cannot be ordered against {_kind(right)}") from None
+
+    return ordered
+
+
+OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    "==": equal,
+    "!=": lambda left, right: not equal(left, right),
+    "<": _ordering(operator.lt),
+    "<=": _ordering(operator.le),
+    ">": _ordering(operator.gt),
+    ">=": _ordering(operator.ge),
+    "in": within,
+    "not in": lambda item, whole: not within(item, whole),
+}
+
+
+def _adapted(value: Any, other: Any) -> Any:
+    if isinstance(value, str):
+        if isinstance(other, bool):
+            return _as_truth(value)
+        if isinstance(other, list):
+            return unpacked(value)
+        return as_number(value) if isinstance(other, int | float | Decimal) else value
+    if isinstance(value, Decimal):
+        return float(value)
+    if isinstance(other, str) and hasattr(value, "isoformat"):
+        return value.isoformat()
+    return value
+
+
+def _as_truth(value: Any) -> Any:
+    return _TRUTHS.get(value.strip().lower(), as_number(value)) if isinstance(value, str) else value
+
+
+def _is_null(value: Any) -> bool:
+    """A table writes null as an empty cell, and pandas as NaN."""
+    return value is None or value == "" or value != value
+
+
+def _label(member: Any) -> Any:
+    return member.get("label") if isinstance(member, dict) else member
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, int | float | Decimal):
+        return "a number"
+    return "text that is not a plain number" if isinstance(value, str) else f"a {type(value).__name__}"

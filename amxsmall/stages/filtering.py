@@ -1,0 +1,92 @@
+"""The stage that drops the rows that fail one clause of `--where`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from amxsmall.errors import DataError, UsageError
+from amxsmall.rows.fields import choose_field, fold
+from amxsmall.rows.row import Row
+from amxsmall.stages.comparing import as_number
+from amxsmall.stages.conditions import Comparison, Condition, Field
+from amxsmall.stages.stage import Batch, Stage, Tally
+from amxsmall.tasks.shared.annotation import FieldKind
+
+
+@dataclass
+class Filter(Stage):
+    condition: Condition
+    names: dict[str, str]  # The real name of each field, by the name that the user typed.
+    needs: frozenset[str]  # Those that other stages add.
+
+    def __post_init__(self) -> None:
+        self.title = f"--where {self.condition}"
+
+    @classmethod
+    def of(cls, condition: Condition, sample: Sequence[Row], added: Mapping[str, FieldKind]) -> Self:
+        names = {}
+        for comparison in condition.comparisons():
+            for name in comparison.fields:
+                names[name] = any_field(name, sample, added, "--where", 'Text needs quotes, as in "en".')
+            _check_kinds(comparison, {name: added.get(names[name]) for name in comparison.fields})
+        return cls(condition, names, frozenset(names.values()) & added.keys())
+
+    @property
+    def reads(self) -> list[str]:
+        return [name for name in self.names.values() if name not in self.needs]
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"--where": str(self.condition)}
+
+    def apply(self, batch: Batch, tally: Tally) -> Batch:
+        def holds(at: int) -> bool:
+            try:
+                return self.condition.holds(lambda name: batch.value(at, self.names[name]))
+            except DataError as error:
+                raise DataError(f"{self.title}: {error}") from None
+
+        verdicts = batch.each(batch.kept, holds)
+        batch.kept = [at for at, verdict in verdicts.items() if verdict]
+        batch.dropped = sorted(batch.dropped + [at for at, verdict in verdicts.items() if not verdict])
+        return batch
+
+
+def cutoffs(filters: Sequence[Filter], score: str) -> list[float]:
+    """The numbers that a score is compared with. None, if any comparison needs it exact throughout."""
+    others: list[Any] = []
+    for stage in filters:
+        for comparison in stage.condition.comparisons():
+            for side, other in (comparison.left, comparison.right), (comparison.right, comparison.left):
+                if isinstance(side, Field) and stage.names[side.name] == score:
+                    others += other if isinstance(other, list) else [other]
+    numbers = list(map(as_number, others))
+    return numbers if all(isinstance(x, int | float) and math.isfinite(x) for x in numbers) else []
+
+
+def any_field(
+    name: str, sample: Sequence[Row], added: Mapping[str, FieldKind], flag: str, advice: str = ""
+) -> str:
+    """The real name of a field that the input has or that a stage adds."""
+    if name in added:
+        return name
+    try:
+        return choose_field(sample, name, (), flag)
+    except DataError as error:
+        for ours in added:
+            if fold(ours) == fold(name):
+                return ours
+        raise UsageError(f"{error} This run adds {', '.join(map(repr, added))}. {advice}".strip()) from None
+
+
+def _check_kinds(comparison: Comparison, kinds: Mapping[str, FieldKind | None]) -> None:
+    """Refuse a comparison that no row could meet."""
+    if comparison.operator is None or "in" in comparison.operator or len(comparison.fields) == 2:
+        return
+    ((name, kind),) = kinds.items()
+    value = comparison.right if isinstance(comparison.left, Field) else comparison.left
+    if kind in ("labels", "spans", "ranking") and not isinstance(value, list | None):
+        raise UsageError(f'--where {comparison}: {name} is a list. Look in it with "LABEL" in {name}.')
+    if kind in ("number", "score") and isinstance(as_number(value), str | list):
+        raise UsageError(f"--where {comparison}: {name} is a number.")

@@ -1,0 +1,109 @@
+"""The stage that adds one model's fields."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from amxsmall.rows.fields import field_value, whole_characters
+from amxsmall.rows.options import MAX_ROW_CHARACTERS
+from amxsmall.stages.histogram import Histogram
+from amxsmall.stages.models import Model
+from amxsmall.stages.stage import Batch, Stage, Tally, most_first
+from amxsmall.tasks.shared.annotation import (
+    OPTION_FLAGS,
+    Annotations,
+    FieldKind,
+    PredictionOptions,
+    options_for,
+)
+from amxsmall.tasks.shared.inputs import InputFields
+
+
+@dataclass
+class Prediction(Stage):
+    model: Model
+    name: str | None  # Of the field for its answer.
+    inputs: InputFields
+    given: Mapping[str, Any]  # The options that the user set.
+    prefix: str = ""
+    cutoffs: Sequence[float] = ()  # What later stages compare its score with.
+    reads_dropped: bool = False  # Dropped rows that are written must be redacted too.
+
+    def __post_init__(self) -> None:
+        self.title = next(iter(self.added))
+
+    @cached_property
+    def options(self) -> PredictionOptions:
+        cutoffs = {"cutoffs": [*self.given.get("cutoffs", ()), *self.cutoffs]} if self.cutoffs else {}
+        return options_for(self.model.annotator, {**self.given, **cutoffs})
+
+    @property
+    def added(self) -> dict[str, FieldKind]:
+        return dict(self._fields.values())
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return self.inputs.names
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        options = replace(self.model.annotator.defaults, **self.given).changed()
+        text = self.inputs.text
+        identity = {
+            "model": self.model.fingerprint,
+            "--text": text[0] if len(text) == 1 else text,
+            "--question": self.inputs.question,
+            "--question-field": self.inputs.question_field,
+            **{OPTION_FLAGS.get(name, name): value for name, value in options.items()},
+        }
+        return {f"{key} for {self.name}" if self.name else key: value for key, value in identity.items()}
+
+    def apply(self, batch: Batch, tally: Tally) -> Batch:
+        positions = batch.kept
+        if self.reads_dropped:
+            positions = sorted(positions + [at for at in batch.dropped if self._has_text(batch, at)])
+        positions, inputs = self._read(batch, positions)
+        found = self.model.annotator.annotate(inputs, self.options) if inputs else Annotations({}, 0)
+        for own_name, (name, kind) in self._fields.items():
+            values = found.columns[own_name] if inputs else []
+            batch.add(name, positions, values)
+            if kind == "score":
+                tally.histograms[name] = Histogram.of(values)
+        tally.rows_read, tally.tokens = len(inputs), found.tokens
+        tally.skipped_network, tally.label_counts = found.skipped_network, found.label_counts
+        return batch
+
+    def summary(self, tally: Tally) -> dict[str, Any]:
+        return super().summary(tally) | {
+            "precision": self.options.precision,
+            "tokens": tally.tokens,
+            "skipped_network": tally.skipped_network / max(tally.rows_read, 1),
+            "label_counts": most_first(tally.label_counts),
+            "scores": {name: found.figures() for name, found in tally.histograms.items() if found.counts},
+        }
+
+    @cached_property
+    def _fields(self) -> dict[str, tuple[str, FieldKind]]:
+        """The written name and the kind of each of the model's fields."""
+        kinds = self.model.annotator.output_fields(self.options)
+        answer, *others = kinds
+        names = [self.name, *(f"{self.name}_{name}" for name in others)] if self.name else [answer, *others]
+        return {own: (self.prefix + name, kinds[own]) for own, name in zip(kinds, names, strict=True)}
+
+    def _read(self, batch: Batch, positions: list[int]) -> tuple[list[int], list[Any]]:
+        """The positions that have an input, and their inputs. The others are rejected."""
+        rows = batch.rows
+        if len(self.reads) == 1 and not self.inputs.question:
+            # Usually every row has plain text under the very name, and that can be checked all at once.
+            name = self.reads[0]
+            texts: list[Any] = [rows[at].fields.get(name) for at in positions]
+            if set(map(type, texts)) == {str} and max(map(len, texts)) <= MAX_ROW_CHARACTERS:
+                return positions, texts if all(map(str.isascii, texts)) else list(
+                    map(whole_characters, texts)
+                )
+        inputs = batch.each(positions, lambda at: self.inputs.read(rows[at].fields))
+        return list(inputs), list(inputs.values())
+
+    def _has_text(self, batch: Batch, at: int) -> bool:
+        return any(field_value(batch.rows[at].fields, name) is not None for name in self.inputs.text)

@@ -1,0 +1,98 @@
+import datetime
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from amxsmall import Pipeline
+from amxsmall.errors import UsageError
+from amxsmall.stages.conditions import parse_clauses
+from tests.stages.toys import Finder, Length, toy
+
+ROW = {
+    "text": "to Ann",
+    "cell": "10",
+    "nine": "9",
+    "blank": "",
+    "unset": None,
+    "flag": "FALSE",
+    "tags": ["x", "y"],
+    "word-count": 2,
+    "post": {"año": 2020},
+    "day": datetime.date(2024, 5, 1),
+}
+
+
+def applied(where, row=ROW):
+    return Pipeline({"size": toy(Length()), "names": toy(Finder())}, where=where).apply([row])
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        "cell > 9 and cell == 10.0 and cell > nine and cell == '10'",
+        "blank == null and unset is None and cell is not null and not unset > 0 and not unset <= 0",
+        "flag == false and not flag and cell",
+        "'x' in tags and 'z' not in tags and tags in ('y', 'z') and 'Ann' in text",
+        "'NAME' in names and names and names != []",
+        "`word-count` = 2 AND Post.año >= 2e3",
+        "day >= '2024-01-01'",
+        "5 < size < 7 and -1 < size",
+        "size == 6 or size == 1 and size == 2",
+    ],
+)
+def test_these_hold(where):
+    assert applied(where).rows
+    assert applied(f"not ({where})") == ([], [], [])
+
+
+CONDITIONS = st.recursive(
+    st.builds(
+        "{} {}".format,
+        st.sampled_from(["a", "b", "size"]),
+        st.sampled_from(["< 1", "<= a", "== 2", "!= b", "> 0.5", ">= 2", "in [0, 2]", "not in (1, 3)"]),
+    ),
+    lambda parts: st.one_of(
+        *(st.builds(form.format, parts, parts) for form in ("{} and {}", "{} or {}", "not {}", "({})"))
+    ),
+)
+
+
+@given(where=CONDITIONS, a=st.integers(0, 3), b=st.integers(0, 3), size=st.integers(0, 3))
+def test_numbers_compare_as_in_python(where, a, b, size):
+    kept = applied(where, {"text": "x" * size, "a": a, "b": str(b)}).rows
+    assert bool(kept) == eval(where, {"a": a, "b": b, "size": size})
+    clauses = parse_clauses(where)
+    assert [parse_clauses(str(clause))[0] for clause in clauses] == clauses
+
+
+@given(st.text("ab1.e-\"'`\\u =<!()[],notin", max_size=20))
+def test_any_text_is_parsed_or_refused(source):
+    with suppress(UsageError):
+        assert parse_clauses(source)
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("lang == 'en'", "no field 'lang'.*This run adds 'size', 'names'"),
+        ("text == en", "Text needs quotes"),
+        ("len(text) > 3", "found '\\(' at character 4"),
+        ("size > 1 && size < 3", "found '&'"),
+        ("size >", "found the end"),
+        ("", "found the end"),
+        ("'size' > 1", "names no field"),
+        ("size == 'high'", "size is a number"),
+        ("names == 'NAME'", "names is a list"),
+        ("(" * 500 + "size", "nests more than"),
+    ],
+)
+def test_a_mistake_is_refused(where, message):
+    with pytest.raises(UsageError, match=message):
+        applied(where)
+
+
+def test_a_cell_that_is_no_number_is_rejected_and_not_dropped():
+    (reject,) = applied("cell > 1", ROW | {"cell": "1,5"}).rejects
+    assert "not a plain number" in reject.reason
