@@ -23,6 +23,7 @@ from amxsmall.model.language import readout_input
 from amxsmall.model.network import Batch, Dropout, Network
 from amxsmall.model.routing import Blocks
 from amxsmall.model.weights import Arrays
+from amxsmall.pausing import pause_point
 
 PIECE_TOKENS = 1024  # The most that go through the network at once, however long a prompt is.
 
@@ -67,10 +68,12 @@ class Decoder:
         lengths_B = np.array([min(len(ids), PIECE_TOKENS) for ids in texts], np.int64)
         some = np.flatnonzero(lengths_B)
         for chosen in (some[run] for run in runs(lengths_B[some], PIECE_TOKENS)):
+            pause_point()
             ids_T = np.concatenate([texts[b][:PIECE_TOKENS] for b in chosen])
             self._read(_Opening, slot_B[chosen], ids_T, lengths_B[chosen])
         for b, ids in enumerate(texts):
             for first in range(PIECE_TOKENS, len(ids), PIECE_TOKENS):
+                pause_point()
                 ids_T = ids[first : first + PIECE_TOKENS]
                 self._read(_Continuing, slot_B[[b]], ids_T, np.array([len(ids_T)]))
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -32,7 +32,9 @@ class Draft:
     lead: float = 0.0  # Of <|unknown|> over the best token that is allowed, at the first step.
     stopped: bool = False  # By itself: with the end token, or by abstaining.
     abstained: bool = False
-    finished: bool = False
+    finished: bool = False  # A caller may set it between steps, which frees the slot.
+    seed: int | None = None  # In the place of the batch's.
+    allowed: Callable[[list[int]], list[int]] | None = None  # The only tokens that may follow these.
 
 
 def write(
@@ -91,7 +93,8 @@ class _Writer:
     def rng(self) -> np.random.Generator:
         """Seeded by the prompt itself, so that neither its place in a list nor its batch mates matter."""
         digest = hashlib.sha256(self.draft.prompt.astype("<i4").tobytes()).digest()
-        return np.random.default_rng([self._sampling.seed, int.from_bytes(digest[:16])])
+        seed = self._sampling.seed if self.draft.seed is None else self.draft.seed
+        return np.random.default_rng([seed, int.from_bytes(digest[:16])])
 
     def look(self, logits_V: np.ndarray, ban_V: np.ndarray) -> None:
         """Decide at the first step whether to abstain, and at later ones ban what would repeat."""
@@ -101,6 +104,8 @@ class _Writer:
             draft.abstained = draft.margin is not None and draft.lead > draft.margin
         elif self._banned:
             logits_V[self._banned] = -np.inf
+        if draft.allowed:
+            logits_V[~np.isin(np.arange(len(logits_V)), draft.allowed(draft.ids))] = -np.inf
 
     def take(self, token: int) -> None:
         draft, self.last = self.draft, token

@@ -13,6 +13,7 @@ from amxsmall.kernels import backend
 from amxsmall.model.chunks import Chunks, Reading, runs
 from amxsmall.model.folder import Stored
 from amxsmall.model.network import Network
+from amxsmall.pausing import pause_point
 from amxsmall.tasks.shared.annotation import Annotations, FieldKind, PredictionOptions
 from amxsmall.tasks.shared.inputs import TEXT, Role, as_names
 
@@ -93,6 +94,7 @@ def blocks(characters: Iterable[int]) -> Iterator[slice]:
 def read_all(network: Network, chunks: Chunks) -> Iterator[tuple[np.ndarray, Reading, Tensor]]:
     """Every chunk's states, a batch at a time, so that no text is too long for memory."""
     for chosen in runs(chunks.rows, BATCH_TOKENS):
+        pause_point()
         read = chunks.read(chosen)
         with no_grad():
             states_TD = network.states(read.batch)
