@@ -1,6 +1,9 @@
 """Networks and rows small enough to train in a moment."""
 
+import base64
 import json
+import string
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +12,12 @@ from hypothesis import strategies as st
 from amxsmall.cli.demo import SAMPLES
 from amxsmall.model import folder
 from amxsmall.model.config import Config, Experts
+from amxsmall.model.int8_table import Int8Table
 from amxsmall.model.network import Batch
 from amxsmall.model.weights import initial_weights
 from amxsmall.text.bpe_training import train_bpe
+from amxsmall.text.tokenizer_file import tokenizer_from_json
+from amxsmall.text.tokens import special_token_entry
 
 TICKETS = SAMPLES / "tickets.jsonl"
 ROWS = [json.loads(line) for line in TICKETS.read_text(encoding="utf-8").splitlines()]
@@ -62,3 +68,45 @@ def encoder():
     tokenizer = train_bpe(TEXTS, 600, fold_case=True)
     config = replace(CONFIG, vocabulary_size=tokenizer.vocabulary_size)
     return folder.Stored(folder.ENCODER, config, tokenizer, initial_weights(config, np.random.default_rng(0)))
+
+
+def multilingual_encoder(words=()):
+    """Stored as `multilingual` is: Unigram pieces, here the sample rows' and `words`, and an int8 table."""
+    common = Counter(word for text in TEXTS for word in text.split() if word.isalpha()).most_common(140)
+    pieces = [*string.ascii_letters, *string.digits, *".,?$'", *(f"▁{word}" for word, _ in common)]
+    pieces += [piece for word in words for piece in (*word, word, f"▁{word}")]
+    tokenizer = tokenizer_from_json(json.dumps(unigram_document(dict.fromkeys(pieces, -8.0))))
+    config = replace(CONFIG, vocabulary_size=tokenizer.vocabulary_size)
+    weights = initial_weights(config, np.random.default_rng(0))
+    weights["embedding"] = Int8Table.of(weights["embedding"])
+    return folder.Stored(folder.ENCODER, config, tokenizer, weights)
+
+
+def unigram_document(scores):
+    """A tokenizer.json laid out as XLM-R's, with a few rules of each kind that its normaliser has."""
+    rules = {"\n": " ", "\t": " ", "\x01": "", "Ａ": "A", "ﬁ": "fi", "…": "...", "e\u0301": "é", "𝐚": "a"}
+    special = ["<s>", "<pad>", "<unk>"]
+    metaspace = {"type": "Metaspace", "replacement": "▁", "add_prefix_space": True}
+    return {
+        "version": "1.0",
+        "added_tokens": [special_token_entry(name, n) for n, name in enumerate(special)],
+        "normalizer": {"type": "Precompiled", "precompiled_charsmap": charsmap(rules)},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, metaspace]},
+        "model": {"unk_id": 2, "vocab": list((dict.fromkeys(special, 0.0) | {"▁": -4.0} | scores).items())},
+    }
+
+
+def charsmap(rules):
+    """SentencePiece's double array, wastefully: each prefix has 256 units of its own for its children."""
+    keys = {key.encode(): replacement for key, replacement in rules.items()}
+    prefixes = sorted({key[:length] for key in keys for length in range(len(key) + 1)})
+    base = {prefix: 256 * number for number, prefix in enumerate(prefixes, 1)}
+    units, replacements = np.zeros(256 * (len(prefixes) + 1), "<u4"), b""
+    units[0] = base[b""] << 10
+    for prefix in prefixes[1:]:
+        place = base[prefix[:-1]] ^ prefix[-1]
+        units[place] = (place ^ base[prefix]) << 10 | (prefix in keys) << 8 | prefix[-1]
+        if prefix in keys:
+            units[base[prefix]] = 1 << 31 | len(replacements)
+            replacements += keys[prefix].encode() + b"\0"
+    return base64.b64encode(units.nbytes.to_bytes(4, "little") + units.tobytes() + replacements).decode()

@@ -44,6 +44,16 @@ class Tokenizer(ABC):
         features = token_features(codes, edges, _SHAPES.covering(codes), starts, ends, bounds)
         return Tokens(ids, features, starts, ends, bounds, _after_break(codes, edges, starts, ends, bounds))
 
+    def spelt_out_share(self, tokens: Tokens) -> float:
+        """The share of the tokens' characters that are unknown, or foreign letters taken one by one."""
+        characters_V = np.bincount(tokens.ids, tokens.ends - tokens.starts)
+        used = np.flatnonzero(characters_V).tolist()
+        spelt_out = [token for token in used if token == self.unknown_id or self._is_foreign_letter(token)]
+        return float(characters_V[spelt_out].sum() / max(characters_V.sum(), 1))
+
+    def _is_foreign_letter(self, token: int) -> bool:
+        return False
+
     @abstractmethod
     def _cut(self, codes: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, ...]:
         """The `token_columns`, filled in."""

@@ -4,7 +4,7 @@ Each piece has a score, the logarithm of its probability. A word is cut so that 
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice, pairwise
 from typing import Any, NamedTuple, Self
 
@@ -23,6 +23,7 @@ LONGEST_PIECE = 64  # It bounds the work for each character.
 LONGEST_WORD = 4096  # A longer run without blanks is cut in parts, which bounds the memory.
 SCORE_DECIMALS = 3
 RETIRED = -10_000.0  # With this score a piece loses to any other spelling.
+MOST_CROSSING = 0.1  # Of a piece's uses. One careless span should not retire a common word.
 _UNKNOWN_PENALTY = 10  # Below the rarest piece, as in SentencePiece.
 _MARKER_CODE = ord(MARKER)
 # No blank lies beyond the ideographic space.
@@ -113,6 +114,18 @@ class UnigramTokenizer(Tokenizer):
             "model": {"type": "Unigram", "unk_id": new_ids[self.unknown_id]},
         }
         return type(self)(settings, pieces, self._scores[old_ids].round(SCORE_DECIMALS)), old_ids
+
+    def between(self, texts: Sequence[str], walls: Sequence[Collection[int]]) -> Self:
+        """Without the pieces that often lie across one of a text's `walls`, which are offsets."""
+        tokens, crossings_V = self.encode(texts), np.zeros(self.vocabulary_size)
+        for offsets, (first, end) in zip(walls, pairwise(tokens.bounds.tolist()), strict=True):
+            for offset in offsets:
+                token = first + tokens.ends[first:end].searchsorted(offset, "right")
+                if token < end and tokens.starts[token] < offset:
+                    crossings_V[tokens.ids[token]] += 1
+        uses_V = np.bincount(tokens.ids, minlength=self.vocabulary_size)
+        retired = np.flatnonzero(crossings_V > MOST_CROSSING * uses_V)
+        return self.without(retired) if len(retired) else self
 
     def without(self, ids: np.ndarray) -> Self:
         """A tokenizer with the same ids, which spells these pieces with shorter ones."""

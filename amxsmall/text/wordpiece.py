@@ -51,9 +51,13 @@ def _describe(normalizer: Normalizer, character: str) -> tuple[int, Sequence[int
         normal = "".join(c for c in unicodedata.normalize("NFD", normal) if unicodedata.category(c) != "Mn")
     if normalizer.lowercase:
         normal = normal.lower()
-    is_chinese = normalizer.handle_chinese_chars and any(a <= ord(character) <= z for a, z in _CHINESE)
+    is_chinese = normalizer.handle_chinese_chars and _is_chinese(character)
     is_punctuation = any(c in string.punctuation or unicodedata.category(c)[0] == "P" for c in normal)
     return _ALONE if is_chinese or is_punctuation else _IN_WORD, [ord(c) for c in normal]
+
+
+def _is_chinese(character: str) -> bool:
+    return any(first <= ord(character) <= last for first, last in _CHINESE)
 
 
 @cache
@@ -103,6 +107,11 @@ class WordPieceTokenizer(Tokenizer):
         settings = self._prefix_codes, self._longest_piece, self._longest_word, self.unknown_id
         _write_word_pieces(codes, edges, characters, *columns, self._lookup, *settings)
         return columns
+
+    def _is_foreign_letter(self, token: int) -> bool:
+        """An ideograph is a piece by itself in every vocabulary of this kind."""
+        piece = self._pieces[token].removeprefix(self._prefix)
+        return len(piece) == 1 and piece.isalpha() and not piece.isascii() and not _is_chinese(piece)
 
     def decode(self, ids: Iterable[int]) -> str:
         """Words with one blank between them: the original blanks are lost, and often case and accents."""

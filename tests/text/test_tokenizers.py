@@ -11,16 +11,18 @@ from hypothesis import strategies as st
 
 from amxsmall.errors import DataError, ModelError, UsageError
 from amxsmall.text.bpe import FIRST_MERGED_ID, LONGEST_RUN
-from amxsmall.text.bpe_training import count_pieces, learn_merges, train_bpe
+from amxsmall.text.bpe_training import count_pieces, learn_merges, train_bpe, train_bpe_between
 from amxsmall.text.tokenizer_file import tokenizer_from_json
 from amxsmall.text.tokens import (
     AFTER_BLANK,
     ALL_CAPITALS,
     HAS_DIGIT,
+    LINE_BREAKS,
     STARTS_WITH_CAPITAL,
     special_token_entry,
     token_features_reference,
 )
+from tests import tiny
 
 FRAGMENTS = [
     *" \t\n\r\x00\x1c\x85\xa0\u200b\u3000\ufeff\ufffd\u0301#!.'$≠¿…aAbBn7½éÉİßΣ中文한😀",
@@ -66,10 +68,11 @@ def kinds():
         "cased": train_bpe(CORPUS, 500),
         "folded": train_bpe(CORPUS, 500, fold_case=True),
         "word pieces": word_pieces(),
+        "unigram": tiny.multilingual_encoder(["中文"]).tokenizer,
     }
 
 
-every_kind = pytest.mark.parametrize("kind", ["cased", "folded", "word pieces"])
+every_kind = pytest.mark.parametrize("kind", ["cased", "folded", "word pieces", "unigram"])
 
 
 def slices(tokenizer, text):
@@ -83,9 +86,9 @@ def rows(tokens):
 
 
 def assert_hugging_face_agrees(tokenizer, text):
-    theirs = pytest.importorskip("tokenizers", "1.0").Tokenizer.from_str(tokenizer.to_json()).compile()
-    expected = theirs.encode(text, add_special_tokens=False, encode_special_tokens=True).ids
-    assert tokenizer.encode([text]).ids.tolist() == expected
+    theirs = pytest.importorskip("tokenizers").Tokenizer.from_str(tokenizer.to_json())
+    theirs.encode_special_tokens = True
+    assert tokenizer.encode([text]).ids.tolist() == theirs.encode(text, add_special_tokens=False).ids
 
 
 @pytest.mark.parametrize("kind", ["cased", "folded"])
@@ -105,6 +108,14 @@ def test_hugging_face_agrees_on_byte_pairs(kinds, kind, text):
 @example(text="a" * 32 + " " + "a" * 33 + " [CLS] ab中a", options={})
 def test_hugging_face_agrees_on_word_pieces(text, options):
     assert_hugging_face_agrees(word_pieces(**options), text)
+
+
+@pytest.mark.parametrize(("lowercase", "pieces"), [(True, "the cat"), (False, "The CAT")])
+def test_the_older_files_of_bert_itself_name_no_kind(lowercase, pieces):
+    document = word_piece_document(lowercase=lowercase)
+    del document["model"]["type"]
+    tokenizer = tokenizer_from_json(json.dumps(document))
+    assert tokenizer.decode(tokenizer.encode(["The CAT"]).ids) == pieces
 
 
 @given(text=texts | st.text())
@@ -164,6 +175,25 @@ def test_a_batch_is_its_texts_one_by_one_with_the_reference_features(kinds, kind
 
 
 @every_kind
+@given(batch=st.lists(texts, max_size=3))
+@example(batch=["cat\r\ncat \u2028 cat cat\n", "\ncat"])
+def test_a_token_knows_of_a_line_break_between_it_and_the_one_before(kinds, kind, batch):
+    tokens, expected = kinds[kind].encode(batch), []
+    for text, row in zip(batch, rows(tokens), strict=True):
+        gaps = [text[before[3] : token[2]] for before, token in pairwise(row)]
+        expected += [False] * bool(row) + [bool(set(gap) & set(LINE_BREAKS)) for gap in gaps]
+    assert tokens.after_break.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "share"), [("the cats 中", 0), ("cat σσσ", 0.5), ("cat 文字文", 0.5), ("", 0)]
+)
+def test_unknown_text_and_foreign_letters_count_as_spelt_out(kinds, text, share):
+    tokenizer = kinds["word pieces"]
+    assert tokenizer.spelt_out_share(tokenizer.encode([text])) == share
+
+
+@every_kind
 def test_pickles_and_json_give_the_same_tokenizer(kinds, kind):
     tokenizer = kinds[kind]
     for copy in (pickle.loads(pickle.dumps(tokenizer)), tokenizer_from_json(tokenizer.to_json())):
@@ -202,6 +232,22 @@ def merges_by_recounting(pieces):
 def test_training_matches_recounting_after_every_merge(corpus):
     pieces = count_pieces(corpus, fold_case=False)
     assert list(learn_merges(pieces)) == merges_by_recounting(pieces)
+
+
+@given(
+    data=st.data(), corpus=st.lists(st.text("ab 北京กรİ", max_size=12), max_size=6), fold_case=st.booleans()
+)
+def test_no_learnt_token_lies_across_a_wall(data, corpus, fold_case):
+    corpus *= 2
+    walls = [data.draw(st.sets(st.integers(0, len(text)), max_size=2)) for text in corpus]
+    tokenizer = train_bpe_between(corpus, walls, 400, fold_case=fold_case)
+    for offsets, row in zip(walls, rows(tokenizer.encode(corpus)), strict=True):
+        assert not any(start < offset < end for *_, start, end in row for offset in offsets)
+
+
+def test_walls_leave_the_other_merges():
+    tokenizer = train_bpe_between(["我去北京了"] * 2, [(2, 4)] * 2, 400)
+    assert slices(tokenizer, "我去北京了") == ["我去", "北京", "了"]
 
 
 def test_training_gives_the_size_asked_for_or_stops_early():

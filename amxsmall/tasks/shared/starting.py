@@ -13,11 +13,12 @@ from amxsmall.model.config import Config, preset_named
 from amxsmall.model.weights import LINE_BREAK, Arrays, initial_weights, shapes
 from amxsmall.text.bpe_training import train_bpe_between
 from amxsmall.text.tokens import LINE_BREAKS, Tokenizer, Tokens
+from amxsmall.text.unigram import UnigramTokenizer
 
 log = logging.getLogger(__name__)
 
 SCRATCH = "scratch"
-MOST_UNKNOWN = 0.05
+MOST_SPELT_OUT = 0.15
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,19 @@ class Start:
         return Chunks(tokens, self.tokenizer.start_id)
 
     def warn_of_unknown(self, tokens: Tokens) -> None:
-        unknown = np.count_nonzero(tokens.ids == self.tokenizer.unknown_id) / max(len(tokens.ids), 1)
-        if unknown > MOST_UNKNOWN:
-            log.warning(
-                "%.0f%% of the tokens are outside the starting model's vocabulary. "
-                "Training from scratch, or from a model distilled on this language, may do better.",
-                100 * unknown,
-            )
+        warn_of_spelling(self.tokenizer, tokens, "the starting model")
+
+
+def warn_of_spelling(tokenizer: Tokenizer, tokens: Tokens, model: str) -> None:
+    """A model makes little of a script that its vocabulary was not made for, and nothing else shows it."""
+    if (share := tokenizer.spelt_out_share(tokens)) > MOST_SPELT_OUT:
+        better = "One trained from scratch" if isinstance(tokenizer, UnigramTokenizer) else "`multilingual`"
+        log.warning(
+            "%.0f%% of the text is unknown to %s, or spelt out letter by letter. %s may do better.",
+            100 * share,
+            model,
+            better,
+        )
 
 
 def choose_start(
@@ -58,9 +65,9 @@ def choose_start(
     config = preset_named(preset or "small")
     if start == SCRATCH or (start is None and preset not in (None, "small")):
         walls = span_edges or [()] * len(texts)
-        tokenizer = train_bpe_between(texts, walls, config.vocabulary_size, fold_case=config.token_features)
-        config = replace(config, vocabulary_size=tokenizer.vocabulary_size)
-        return Start(config, tokenizer, initial_weights(config, np.random.default_rng(seed)), False)
+        learnt = train_bpe_between(texts, walls, config.vocabulary_size, fold_case=config.token_features)
+        config = replace(config, vocabulary_size=learnt.vocabulary_size)
+        return Start(config, learnt, initial_weights(config, np.random.default_rng(seed)), False)
     stored = folder.load_network(folder.SHIPPED / "base" if start is None else start)
     if preset and stored.config != replace(config, vocabulary_size=stored.config.vocabulary_size):
         raise UsageError(f"{start} does not have the shape of the preset {preset!r}. Name only one of them.")
@@ -70,7 +77,10 @@ def choose_start(
     weights = {name: stored.weights[name] for name in kept}
     if LINE_BREAK in stored.weights or any(mark in text for text in texts for mark in LINE_BREAKS):
         weights[LINE_BREAK] = stored.weights.get(LINE_BREAK, np.zeros(stored.config.width, np.float32))
-    return Start(stored.config, stored.tokenizer, weights, True)
+    tokenizer = stored.tokenizer
+    if span_edges and isinstance(tokenizer, UnigramTokenizer):  # Its pieces can hold a name and a particle.
+        tokenizer = tokenizer.between(texts, span_edges)
+    return Start(stored.config, tokenizer, weights, True)
 
 
 def _looking_both_ways(stored: folder.Stored) -> folder.Stored:
