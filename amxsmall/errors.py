@@ -1,5 +1,7 @@
 """Failures that a user can mend. Each message is one line: where, what was found, what to do."""
 
+import sys
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 
@@ -22,6 +24,18 @@ class ModelError(AmxsmallError):
 
 class NotFittedError(ModelError, ValueError, AttributeError):
     """A model that is used before `fit`. Its other bases are those that scikit-learn expects."""
+
+
+def not_fitted(message: str) -> NotFittedError:
+    """It is also scikit-learn's own, in a program that has imported that and so could catch it."""
+    theirs = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", None)
+    return (_also(theirs) if theirs else NotFittedError)(message)
+
+
+@cache
+def _also(theirs: type) -> type[NotFittedError]:
+    # A class that no module holds cannot be pickled by name, and joblib's workers pickle their errors.
+    return type("NotFittedError", (NotFittedError, theirs), {"__reduce__": lambda x: (not_fitted, x.args)})
 
 
 class TrainingError(AmxsmallError):

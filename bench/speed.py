@@ -25,10 +25,10 @@ from amxsmall.model.chunks import runs
 from amxsmall.model.folder import Stored
 from amxsmall.model.network import Network
 from amxsmall.tasks.classification.classifier import Classifier
-from amxsmall.tasks.classification.joining import Joining
 from amxsmall.tasks.classification.labels import Labels
 from amxsmall.tasks.classification.ngram_model import NgramModel
 from amxsmall.tasks.classification.predictor import LabelPredictor, network_scores
+from amxsmall.tasks.classification.stacking import Stacking
 from amxsmall.tasks.shared import fine_tuning
 from amxsmall.tasks.shared.annotation import PredictionOptions
 
@@ -49,7 +49,7 @@ def classifier(data: Path, preset: str, kind: str) -> tuple[setup.Model, LabelPr
     labels, ngrams = ngram_branch(data, kind)
     model = setup.Model.untrained(preset, len(labels.names))
     network = Stored(Classifier.task, model.config, setup.tokenizer(), model.weights)
-    return model, LabelPredictor.of(network, labels, Joining(), ngrams)
+    return model, LabelPredictor.of(network, labels, Stacking(), ngrams)
 
 
 def file_to_file(predictor: LabelPredictor, texts: list[str], scratch: Path) -> timing.Work:

@@ -14,13 +14,14 @@ SETTINGS = (
     "start=None, preset=None, epochs=None, learning_rate=None, seed=0, threads=1, "
     "training_precision=None, precision='int8'"
 )
+FIT = "fit(X, y, *, validation=None)"
 METHODS = [
-    "fit(X, y, *, validation=None)",
     "evaluate(X, y)",
     "score(X, y)",
     "save(path)",
     "get_params(deep=True)",
     "set_params(**settings)",
+    "get_metadata_routing()",
     "task",
     "text_field",
     "label_field",
@@ -31,11 +32,13 @@ PUBLIC = {
     "amxsmall": {
         f"Classifier(*, {SETTINGS}, cascade=True)": [
             *METHODS,
+            "fit(X, y, *, validation=None, probabilities=None)",
             *("predict(X)", "predict_proba(X)", "certainty(X)", "classes_"),
         ],
-        f"Extractor(*, {SETTINGS})": [*METHODS, "predict(X)", "certainty(X)", "classes_"],
+        f"Extractor(*, {SETTINGS})": [FIT, *METHODS, "predict(X)", "certainty(X)", "classes_"],
         f"Answerer(*, {SETTINGS}, false_answers=None, min_confidence=None)": [
             *METHODS,
+            FIT,
             "predict(X, question=None)",
             "predict_spans(X, question=None)",
             "certainty(X, question=None)",

@@ -30,6 +30,16 @@ def cross_entropy(
 
 
 @op
+def soft_cross_entropy(logits_NC: np.ndarray, targets_NC: np.ndarray, weight_N: np.ndarray) -> Result:
+    """Each row's target is a distribution over the classes, such as a teacher's."""
+    targets_NC = np.asarray(targets_NC, logits_NC.dtype)
+    share_N = weight_N.astype(logits_NC.dtype) / len(logits_NC)
+    p_NC, log_total_N = for_array(logits_NC).softmax(logits_NC)
+    loss = np.sum(share_N * (log_total_N - np.sum(targets_NC * logits_NC, axis=1)))
+    return loss, lambda dloss: ((p_NC - targets_NC) * (dloss * share_N[:, None]),)
+
+
+@op
 def binary_cross_entropy(logits_NC: np.ndarray, targets_NC: np.ndarray) -> Result:
     """Each class is a yes or a no of its own."""
     N, targets_NC = max(len(logits_NC), 1), np.asarray(targets_NC, logits_NC.dtype)

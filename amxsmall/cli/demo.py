@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> Report:
     from amxsmall.rows.options import ReadOptions
     from amxsmall.tasks.examples import Fields, read_examples
-    from amxsmall.tasks.loading import TASKS
+    from amxsmall.tasks.loading import task_named
     from amxsmall.tasks.shared.annotation import PredictionOptions
     from amxsmall.tasks.shared.estimator import predictor_of
 
@@ -30,7 +30,7 @@ def execute(args: argparse.Namespace) -> Report:
     for answer in "label", "spans":
         examples = read_examples([str(tickets)], ReadOptions(), Fields("text", answer), Fields())
         log.info("Training on %d model-written support tickets, for %s.", len(examples.texts), examples.task)
-        model = TASKS[examples.task]().fit(examples.texts, examples.answers)
+        model = task_named(examples.task).model().fit(examples.texts, examples.answers)
         columns |= predictor_of(model).annotate(inbox, PredictionOptions(cascade=False)).columns
 
     rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]

@@ -61,7 +61,7 @@ def execute(args: argparse.Namespace) -> Report:
 
 def _extent(sample: "Sample", source: str) -> str:
     from amxsmall.lab.diagnostics.sample import longest_document
-    from amxsmall.tasks.answering.questions import ANSWERING
+    from amxsmall.tasks.answering.answerer import Answerer
 
     extent = "all" if sample.whole_file else "the start"
     parts = [f"Read {extent} of {source}. Documents: {len(sample.documents):,}. Tokens: {sample.tokens:,}."]
@@ -69,7 +69,7 @@ def _extent(sample: "Sample", source: str) -> str:
         parts.append("--tokens reads more.")
     if sample.cut:
         parts.append(f"Documents cut to {longest_document(sample.model):,} tokens: {sample.cut:,}.")
-    if sample.model.task == ANSWERING:
+    if sample.model.task == Answerer.task:
         parts.append("Passages were read without their questions.")
     if sample.rejects:
         parts.append(f"Rows rejected: {len(sample.rejects):,}.")

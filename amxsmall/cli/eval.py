@@ -1,43 +1,44 @@
 """Score a model on labelled rows, or a language model on questions."""
 
 import argparse
+import logging
 
-from amxsmall.cli.flags import add_shared
+from amxsmall.cli.flags import add_prediction_flags, add_shared, add_text_fields, given_options
 from amxsmall.cli.reading import add_reading_arguments, read_options
 from amxsmall.cli.report import Report
-from amxsmall.cli.scores import describe
+from amxsmall.cli.scores import describe, with_agreement
 from amxsmall.errors import UsageError
+from amxsmall.tasks.shared.annotation import report_untaken
+
+log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_shared(parser, "model", "files", "--text", "--label", "--question-field")
-    add_shared(parser, "--precision", "--no-cascade", "--min-confidence")
+    add_shared(parser, "model", "files")
+    add_text_fields(parser)
+    add_shared(parser, "--label", "--question-field")
+    add_prediction_flags(parser, ranking=False)
     add_reading_arguments(parser)
 
 
 def execute(args: argparse.Namespace) -> Report:
-    from amxsmall.tasks.answering.answerer import Answerer
-    from amxsmall.tasks.answering.questions import ANSWERING
-    from amxsmall.tasks.classification.classifier import Classifier
-    from amxsmall.tasks.examples import Fields, read_examples
-    from amxsmall.tasks.generation.generator import Generator
-    from amxsmall.tasks.loading import load
+    from amxsmall.tasks.examples import read_examples
+    from amxsmall.tasks.loading import load, task_named
+    from amxsmall.tasks.shared.inputs import asks_question
+    from amxsmall.tasks.shared.task import Fields
 
-    model = load(args.model)
-    model.precision = args.precision
-    if args.min_confidence is not None:
-        if not isinstance(model, Answerer):
-            raise UsageError(
-                "--min-confidence is for answerers. The table of coverage shows its effect here."
-            )
-        model.min_confidence = args.min_confidence
+    model, given = load(args.model), given_options(args)
+    task = task_named(model.task)
+    taken = given.keys() & task.options(model)
+    if "min_confidence" in given.keys() - taken:
+        raise UsageError("--min-confidence is for answerers. The table of coverage shows its effect here.")
+    report_untaken(taken, given, "this model")
+    if args.question_field and not asks_question(task.reads):
+        log.warning("--question-field has no effect on this model.")
+    for name in taken:
+        setattr(model, name, given[name])
+
     named = Fields(args.text, args.label, args.question_field)
-    if isinstance(model, Generator):
-        likely, task = Fields(), ANSWERING
-    else:
-        likely, task = Fields(model.text_field, model.label_field, model.question_field), model.task
-    examples = read_examples(args.files, read_options(args), named, likely, task)
-    if isinstance(model, Classifier):
-        model.cascade = not args.no_cascade
-    scores = model.evaluate(examples.texts, examples.answers)
-    return Report(scores, describe(scores))
+    examples = read_examples(args.files, read_options(args), named, task.saved_fields(model), model.task)
+    scores = with_agreement(task, model.evaluate(examples.texts, examples.answers), examples.teacher)
+    return Report(scores, describe(task, scores))

@@ -1,6 +1,7 @@
 """The arguments that several commands take, each defined once."""
 
 import argparse
+import sys
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,23 @@ from amxsmall.tasks.shared.annotation import PRECISIONS, PredictionOptions
 
 
 class Once(argparse.Action):
-    """Refuses a second, different value, where argparse would drop the first without a word."""
+    """For a flag that names data, where a repeat seems to ask for both. argparse would drop the first."""
 
     def __call__(self, parser: Any, args: argparse.Namespace, value: Any, flag: str | None = None) -> None:
         earlier = vars(args).setdefault("_given_once", {}).setdefault(self.dest, value)
         if earlier != value:
             raise argparse.ArgumentError(self, f"it takes one value, but was given {earlier} and {value}")
+        setattr(args, self.dest, value)
+
+
+class Last(argparse.Action):
+    """For a setting, where a script may override an earlier value on purpose. It says so."""
+
+    def __call__(self, parser: Any, args: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        given = vars(args).setdefault("_given_once", {})
+        if given.get(self.dest, value) != value:
+            print(f"{flag} takes one value, so {value} replaces {given[self.dest]}.", file=sys.stderr)
+        given[self.dest] = value
         setattr(args, self.dest, value)
 
 
@@ -28,10 +40,14 @@ _SHARED: dict[str, dict[str, Any]] = {
     "model": _takes("MODEL", "a model folder, or the name of a shipped model"),
     "inputs": _takes("INPUT", "files, folders, globs, or - for standard input", nargs="+"),
     "files": _takes(
-        "FILE", "rows with a text and its labels or spans; or a context, a question and answers", nargs="+"
+        "FILE",
+        "rows with a text and its labels, score or spans; or a context, a question and answers",
+        nargs="+",
     ),
     # Rows.
-    "--text": _takes("FIELD", "where the text or passage is; a.b is nested (default: the obvious field)"),
+    "--text": _takes(
+        "FIELD", "where the text or passage is; a.b is nested", action=Once, unset="the obvious field"
+    ),
     "--label": _takes(
         "FIELD", "where the label, score, spans or answers are (default: the obvious field)", action=Once
     ),
@@ -71,15 +87,16 @@ def add_shared(parser: argparse._ActionsContainer, *names: str, unset: str = "",
     """`changes` go to `add_argument`. `unset` is the default in words, where it is not one value."""
     for name in names:
         options = _SHARED[name] | changes
-        if unset or "default" in options:
-            options["help"] += f" (default: {unset or options['default']})"
+        usual = options.pop("unset", options.get("default"))
+        if unset or usual is not None:
+            options["help"] += f" (default: {unset or usual})"
         parser.add_argument(name, **options)
 
 
-def add_prediction_flags(parser: argparse._ActionsContainer) -> None:
+def add_prediction_flags(parser: argparse._ActionsContainer, *, ranking: bool = True) -> None:
     """Those of a command that runs task models. `given_options` reads them."""
     add_shared(parser, "--precision", default=None, unset="the model's own, usually int8")
-    add_shared(parser, "--no-cascade", "--min-confidence", "--top-k")
+    add_shared(parser, "--no-cascade", "--min-confidence", *["--top-k"] * ranking)
     add_shared(parser, "--labels", help="for an encoder such as base to choose among: a,b,c or a file")
 
 
@@ -96,8 +113,7 @@ def given_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def add_text_fields(parser: argparse._ActionsContainer) -> None:
     """`--text`, as a list."""
-    help = "where the text or passage is; a.b is nested; repeat it to join fields"
-    add_shared(parser, "--text", action="append", help=help, unset="the obvious field")
+    add_shared(parser, "--text", action="append", unset="the obvious field; repeat it to join several")
 
 
 def add_model_output(parser: argparse.ArgumentParser) -> None:

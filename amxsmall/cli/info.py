@@ -1,15 +1,11 @@
 """Show the kernels that this machine uses, and what a model holds."""
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from amxsmall import __version__
 from amxsmall.cli.flags import add_shared
 from amxsmall.cli.report import Report
-
-if TYPE_CHECKING:
-    from amxsmall.tasks.generation.generator import Generator
-    from amxsmall.tasks.loading import TaskModel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,13 +31,12 @@ def execute(args: argparse.Namespace) -> Report:
 
 
 def _model_figures(name: str) -> dict[str, Any]:
-    from amxsmall.model import folder
+    from amxsmall.model import folder, language
     from amxsmall.model.weights import body_parameters, readout_parameters
-    from amxsmall.tasks.generation.generator import Generator
-    from amxsmall.tasks.loading import from_stored
+    from amxsmall.tasks.loading import from_stored, task_named
 
     stored, path = folder.load(name), folder.locate(name)
-    readout = readout_parameters(stored.config, stored.weights, tied=stored.task == Generator.task)
+    readout = readout_parameters(stored.config, stored.weights, tied=stored.task == language.TASK)
     figures: dict[str, Any] = {
         "model": str(path),
         "task": stored.task,
@@ -63,29 +58,9 @@ def _model_figures(name: str) -> dict[str, Any]:
             "routing": experts.routing,
         }
     if stored.task != folder.ENCODER:
-        figures |= _task_figures(from_stored(stored, name))
+        model = from_stored(stored, name)
+        figures |= task_named(model.task).figures(model)
     return figures
-
-
-def _task_figures(model: "TaskModel | Generator") -> dict[str, Any]:
-    from amxsmall.tasks.answering.answerer import Answerer
-    from amxsmall.tasks.generation.generator import Generator
-
-    if isinstance(model, Generator):
-        return {
-            "window": model.model.config.window,
-            "chat": model.model.chat,
-            "min_token_count": model.model.min_token_count,
-            "abstention_margin": model.model.abstention_margin,
-        }
-    if isinstance(model, Answerer):
-        return {
-            "text_field": model.text_field,
-            "question_field": model.question_field,
-            "min_confidence": model.min_confidence_,
-        }
-    labels = model.classes_.tolist()
-    return {"text_field": model.text_field, "labels": labels}
 
 
 def _shown(value: Any) -> str:

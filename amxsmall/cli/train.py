@@ -1,24 +1,40 @@
-"""Train a classifier, an extractor or an answerer on labelled rows."""
+"""Train a model on labelled rows, to give labels, scores, spans or answers."""
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from amxsmall.cli.flags import add_model_output, add_shared
+from amxsmall.cli.flags import Once, add_model_output, add_shared, add_text_fields
 from amxsmall.cli.reading import add_reading_arguments, read_options
 from amxsmall.cli.report import Report
-from amxsmall.cli.scores import are_of_answers, describe_answers, describe_mistakes, headline
+from amxsmall.cli.scores import describe, with_agreement
 from amxsmall.cli.tables import paragraphs
 from amxsmall.cli.values import count, fraction, positive
 from amxsmall.errors import DataError, UsageError
 from amxsmall.model.config import PRESETS
+from amxsmall.tasks import trainable
+
+if TYPE_CHECKING:
+    from amxsmall.tasks.shared.task import Task
+
+# The flags that are settings of a model. A task need not have them all.
+SETTINGS = (
+    "start", "preset", "epochs", "learning_rate", "seed", "threads", "training_precision", "false_answers",
+)  # fmt: skip
+_ONLY_FOR = {"false_answers": "questions"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "files")
     add_model_output(parser)
-    add_shared(parser, "--text", "--label", "--question-field")
-    parser.add_argument(
-        "--validation", metavar="FILE", help="rows to judge by (default: a random tenth, learnt last)"
+    add = parser.add_argument
+    add("--task", choices=trainable(), action=Once, help="what to learn (default: what the rows hold)")
+    add_text_fields(parser)
+    add_shared(parser, "--label", "--question-field")
+    add(
+        "--validation",
+        action="append",
+        metavar="FILE",
+        help="rows to judge by (default: a random tenth, learnt last)",
     )
 
     group = parser.add_argument_group("training")
@@ -35,51 +51,53 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> Report:
     from amxsmall.model.folder import check_destination
-    from amxsmall.tasks.examples import Fields, read_examples
-    from amxsmall.tasks.loading import TASKS
+    from amxsmall.tasks.examples import read_examples
+    from amxsmall.tasks.loading import task_named
+    from amxsmall.tasks.shared.task import Fields
 
     check_destination(args.output)
     options, named = read_options(args), Fields(args.text, args.label, args.question_field)
-    examples = read_examples(args.files, options, named, Fields())
-    validation = None
+    examples = read_examples(args.files, options, named, Fields(), trainable().get(args.task))
+    task, fields = task_named(examples.task), examples.fields
+    if args.question_field and not fields.question:
+        raise UsageError(f"--question-field is for questions, and these rows are for {examples.task}.")
+    model = _untrained(task, args)
+    model.text_field, model.label_field, model.question_field = fields.text, fields.label, fields.question
+    validation, teacher = None, examples.teacher
     if args.validation:
-        held = read_examples([args.validation], options, named, examples.fields, examples.task)
-        validation = held.texts, held.answers
-    model = TASKS[examples.task](
-        start=args.start,
-        preset=args.preset,
-        epochs=args.epochs,
-        learning_rate=args.learning_rate,
-        seed=args.seed,
-        threads=args.threads,
-        training_precision=args.training_precision,
-    )
-    model.text_field, model.label_field = examples.fields.text, examples.fields.label
-    model.question_field = examples.fields.question
-    if args.false_answers is not None:
-        if not examples.fields.question:
-            raise UsageError(f"--false-answers is for questions, and these rows are for {examples.task}.")
-        model.set_params(false_answers=args.false_answers)
+        held = read_examples(args.validation, options, named, fields, examples.task)
+        validation, teacher = (held.texts, held.answers), held.teacher
     try:
-        model.fit(examples.texts, examples.answers, validation=validation)
+        model.fit(examples.texts, examples.answers, validation=validation, **examples.fit_arguments)
     except DataError as error:
         raise DataError(f"{', '.join(args.files)}: {error}") from None
     model.save(args.output)
 
     training = model.training_
     figures = {"task": model.task, "model": str(args.output), **vars(training)}
+    figures["validation"] = with_agreement(task, training.validation, teacher)
     figures["tokens_per_second"] = training.tokens / training.seconds
-    return Report(figures, _describe(figures))
+    return Report(figures, _describe(task, figures))
 
 
-def _describe(figures: dict[str, Any]) -> str:
+def _untrained(task: "Task", args: argparse.Namespace) -> Any:
+    model = task.model()
+    given = {name: value for name in SETTINGS if (value := getattr(args, name)) is not None}
+    for name in given.keys() - model.get_params().keys():
+        flag = f"--{name.replace('_', '-')}"
+        raise UsageError(
+            f"{flag} is for {_ONLY_FOR.get(name, 'other tasks')}, and these rows are for {model.task}."
+        )
+    return model.set_params(**given)
+
+
+def _describe(task: "Task", figures: dict[str, Any]) -> str:
     speed = (
         "Trained on {rows:,} rows for {task}: {epochs} epochs in {seconds:,.0f} s, "
         "{tokens_per_second:,.0f} tokens/s."
     ).format_map(figures)
     if scores := figures["validation"]:
-        answers = describe_answers(scores) if are_of_answers(scores) else ""
-        validation = paragraphs(f"Validation, {headline(scores)}", answers, describe_mistakes(scores))
+        validation = f"Validation, {describe(task, scores, after_training=True)}"
     else:
         validation = "There were too few rows to hold any out, so there is no score and no calibration."
     return paragraphs(f"{speed}\n{validation}", f"Saved in {figures['model']}.")

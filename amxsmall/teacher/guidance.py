@@ -63,12 +63,14 @@ def read_examples(path: str, scheme: Scheme) -> list[tuple[str, dict[str, Any]]]
     # Here, since they load Numba.
     from amxsmall.tasks import examples
     from amxsmall.tasks.extraction.extractor import Extractor
+    from amxsmall.tasks.extraction.spans import checked_spans
 
     found = examples.read_examples([path], NO_FLAGS, examples.Fields(), examples.Fields())
     if (found.task == Extractor.task) != isinstance(scheme, Spans):
         raise DataError(f"{path}: the examples need a {scheme.field!r} field of the kind being asked for.")
     shown = []
     for number, (text, answer) in enumerate(zip(found.texts, found.answers, strict=True), 1):
+        answer = checked_spans(text, answer, path) if isinstance(scheme, Spans) else answer
         try:
             shown.append((text, scheme.reply(text, answer)))
         except BadReply as error:

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from numpy.testing import assert_allclose
+from scipy.special import softmax
 
 from amxsmall import autograd
 from amxsmall.autograd import Tensor, attention, gradcheck, gradients, layers, losses, ops
@@ -66,6 +67,10 @@ def cases(rng, lengths, D, shapes):
         "dropout": (lambda x: layers.dropout(x, 0.3, np.random.default_rng(seed)), normal(T, D)),
         "cross_entropy": (
             lambda x: losses.cross_entropy(x, class_T, weight_T if flag else None, smoothing=D % 3 / 10),
+            normal(T, D),
+        ),
+        "soft_cross_entropy": (
+            lambda x: losses.soft_cross_entropy(x, softmax(target_TD, axis=1), weight_T),
             normal(T, D),
         ),
         "binary_cross_entropy": (lambda x: losses.binary_cross_entropy(x, target_TD), normal(T, D)),

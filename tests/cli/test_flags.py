@@ -29,9 +29,9 @@ COMMANDS = {
     "train": f"""
         FILE... -o/--output=MODEL! {FIELDS} {READING} --validation=FILE --from=MODEL
         --preset=small|paper|small-moe|paper-moe --epochs=N --learning-rate=RATE --seed=N --threads=N
-        --training-precision=fp32|bf16 --false-answers=SHARE
+        --training-precision=fp32|bf16 --false-answers=SHARE --task=labels|spans|answers
     """,
-    "eval": f"MODEL FILE... {FIELDS} {READING} {PREDICTING}",
+    "eval": f"MODEL FILE... {FIELDS} {READING} {PREDICTING} --labels=NAMES",
     "run": f"""
         MODEL INPUT... -o/--output=OUT! --text=FIELD --question-field=FIELD --question=TEXT {READING}
         {PREDICTING} --top-k=K --keep=FIELDS --prefix=TEXT --output-format=EXT --rejects=FILE --strict
@@ -103,10 +103,13 @@ def test_a_flag_is_the_same_in_every_command():
     def varying(part):
         return {flag for flag, uses in uses_of_each_flag().items() if len(set(map(part, uses))) > 1}
 
-    # -o is a model or rows, and --top-k ranks labels or tokens.
-    assert varying(lambda action: action.help.partition(" (default")[0]) == {"--output", "--top-k"}
+    # -o is a model or rows, --top-k ranks labels or tokens, and --labels are for a teacher or an encoder.
+    described = varying(lambda action: action.help.partition(" (default")[0])
+    assert described == {"--output", "--top-k", "--labels"}
     # The right amount of these depends on the job.
-    assert varying(lambda action: repr(action.default)) == {"--max-tokens", "--temperature", "--tokens"}
+    amounts = {"--max-tokens", "--temperature", "--tokens"}
+    # A task model has a precision of its own.
+    assert varying(lambda action: repr(action.default)) == amounts | {"--precision"}
 
 
 def test_no_flag_can_be_abbreviated():

@@ -1,12 +1,13 @@
 """`train`, `eval` and `info`, on files."""
 
+import copy
 import csv
 import json
 
 import pytest
 
 import amxsmall
-from amxsmall.cli.main import main
+from amxsmall.cli.main import build_parser, main
 from tests.tiny import LABELS, ROWS, TEXTS, TICKETS
 
 
@@ -179,3 +180,50 @@ def test_running_out_of_memory_is_one_line(train, monkeypatch):
 
     monkeypatch.setattr(amxsmall.Classifier, "fit", too_large)
     assert train(TICKETS, status=1) == "amxsmall: out of memory. Unable to allocate 90 GiB"
+
+
+def test_text_fields_are_joined_and_remembered(train, call):
+    halves = [(text[:20], text[20:]) for text in TEXTS]
+    rows = [{"title": a, "body": b, "label": k} for (a, b), k in zip(halves, LABELS, strict=True)]
+    train(
+        write_jsonl("a.jsonl", [{"text": f"{x['title']}\n\n{x['body']}", "label": x["label"]} for x in rows])
+    )
+    expected = call("eval", "m", "a.jsonl", "--json")
+    train(write_jsonl("b.jsonl", rows), "--text", "title", "--text", "body")
+    assert amxsmall.load("m").text_field == ["title", "body"]
+    assert call("eval", "m", "b.jsonl", "--json") == expected
+
+
+@pytest.mark.parametrize("flags", ["--label label --label spans", "--task labels --task spans"])
+def test_a_flag_that_names_one_thing_refuses_two(flags, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["train", str(TICKETS), "-o", "m", *flags.split()])
+    assert "takes one value" in capsys.readouterr().err
+
+
+def test_a_setting_that_is_overridden_is_reported(capsys):
+    flags = "--seed 1 --epochs 2 --seed 3 --epochs 2"
+    args = build_parser().parse_args(["train", "a.csv", "-o", "m", *flags.split()])
+    assert args.seed == 3
+    assert capsys.readouterr().err == "--seed takes one value, so 3 replaces 1.\n"
+
+
+def test_the_task_may_be_named(train):
+    assert train(TICKETS, "--task", "spans", "--json")["task"] == "extraction"
+    assert "holds spans" in train(TICKETS, "--task", "labels", "--label", "spans", status=1)
+
+
+def test_eval_keeps_to_the_saved_options_unless_told(call, classifier):
+    copy.copy(classifier).set_params(cascade=False, precision="fp32").save("exact")
+    classifier.save("usual")
+    exact = call("eval", "usual", TICKETS, "--no-cascade", "--precision", "fp32", "--json")
+    assert call("eval", "exact", TICKETS, "--json") == exact != call("eval", "usual", TICKETS, "--json")
+    assert call("eval", "exact", TICKETS, "--precision", "int8", "--json") != exact
+
+
+def test_eval_reports_a_flag_that_does_not_apply(call, extractor, caplog):
+    extractor.save("m")
+    call("eval", "m", TICKETS, "--no-cascade", "--question-field", "q")
+    assert "--no-cascade has no effect" in caplog.text
+    assert "--question-field has no effect" in caplog.text
+    assert "does not apply" in call("eval", "m", TICKETS, "--labels", "a,b", status=2)

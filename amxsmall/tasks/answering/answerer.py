@@ -1,39 +1,37 @@
 """Training an answerer, and calling it from Python."""
 
 import logging
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from amxsmall.errors import DataError
-from amxsmall.model.folder import SHIPPED
+from amxsmall.model.folder import SHIPPED, Location, Stored
 from amxsmall.model.network import Network
 from amxsmall.model.weights import new_head
 from amxsmall.tasks.answering.abstention import Abstention
-from amxsmall.tasks.answering.answers import Answer, answer_texts, locate
-from amxsmall.tasks.answering.arguments import as_examples, as_pairs
+from amxsmall.tasks.answering.answers import Answer, answer_texts, as_examples, as_pairs, locate
 from amxsmall.tasks.answering.chunks import WINDOW, QuestionChunks
 from amxsmall.tasks.answering.hints import HINTS, HINTS_MATRIX
 from amxsmall.tasks.answering.pointing import POINTERS, Guesses, guess, pointer_loss
 from amxsmall.tasks.answering.predictor import AnswerPredictor
-from amxsmall.tasks.answering.questions import ANSWERING, Pair
 from amxsmall.tasks.answering.scores import row_scores
 from amxsmall.tasks.shared.annotation import PredictionOptions
-from amxsmall.tasks.shared.arguments import as_share, check_validation
-from amxsmall.tasks.shared.estimator import Estimator
-from amxsmall.tasks.shared.fine_tuning import FineTuning, Habits
-from amxsmall.tasks.shared.holding_out import hold_out
+from amxsmall.tasks.shared.arguments import as_share
+from amxsmall.tasks.shared.estimator import FineTuned
+from amxsmall.tasks.shared.fine_tuning import Hyperparameters
+from amxsmall.tasks.shared.inputs import Pair
+from amxsmall.tasks.shared.objective import Labelled, Objective, Setup, hold_out
 from amxsmall.tasks.shared.predictor import HEAD
 from amxsmall.tasks.shared.starting import Start, choose_start
 
 log = logging.getLogger(__name__)
 
 # Passages to come are on other subjects, so the words that training sees must keep their places.
-PRETRAINED = Habits(
+PRETRAINED = Hyperparameters(
     rate=4e-3,
     embedding_rate=0,
     token_dropout=0,
@@ -49,66 +47,18 @@ HELD_PASSAGES = 600
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Answerer(Estimator[AnswerPredictor]):
+class Answerer(FineTuned[AnswerPredictor]):
     """Answers a question with a span of its passage, or with None. See docs/answering.md.
 
     X holds (passage, question), or where a method is given one `question`, passages.
     y holds each row's answers, which are alternatives. An unanswerable row has none.
     """
 
-    task = ANSWERING
+    task = "answering"
     _predictor_type = AnswerPredictor
 
     false_answers: float | None = None
     min_confidence: float | None = None
-
-    def fit(self, X: Any, y: Any, *, validation: tuple[Any, Any] | None = None) -> Self:
-        """Without `validation`, another (X, y), a tenth of the passages stand in and are learnt last."""
-        began, plan = time.perf_counter(), self._plan()
-        check_validation(validation)
-        pairs, true, spans = _learnable(*as_examples(X, y))
-        if validation is None:
-            passages = [passage for passage, _ in pairs]
-            silent = {passage for passage, span in zip(passages, spans, strict=True) if span is None}
-            held_N = hold_out(passages, [text in silent for text in passages], plan.seed, HELD_PASSAGES)
-            check_pairs, check_true = list(compress(pairs, held_N)), list(compress(true, held_N))
-        else:
-            held_N = np.zeros(len(pairs), bool)
-            check_pairs, check_answers = as_examples(*validation)
-            check_true = answer_texts(check_answers)
-            if not any(check_true):
-                raise DataError("No validation row has an answer, so there is nothing to judge by.")
-        answerable_N = np.array([bool(row) for row in check_true])
-
-        start, habits = self._start(pairs, plan.seed)
-        chunks = QuestionChunks(pairs, start.tokenizer, start.weights["embedding"])
-        start.warn_of_unknown(chunks.tokens)
-
-        def marked_guesses(network: Network) -> tuple[Guesses, np.ndarray]:
-            guesses, _ = guess(network, start.tokenizer, check_pairs)
-            return guesses, np.array(list(map(row_scores, guesses.texts(check_pairs), check_true)))
-
-        def judge(network: Network) -> tuple[float, int]:
-            _, scores_N2 = marked_guesses(network)
-            return scores_N2[answerable_N, 1].mean(), int(answerable_N.sum())
-
-        tuning = FineTuning(start, chunks, pointer_loss(chunks.tokens, spans), habits, plan)
-        tuning.learn(~held_N, judge if any(check_true) else None)
-
-        abstention, scores = Abstention(), {}
-        if any(check_true):
-            abstention = Abstention.fit(*marked_guesses(tuning.frozen()), answerable_N, self.false_answers)
-        if all(check_true) or not any(check_true):
-            abstention = abstention.with_usual_floor(has_unanswerable=not all(true))
-        if any(check_true):
-            so_far = AnswerPredictor.of(tuning.stored(self.task), abstention)
-            options = PredictionOptions(self.precision, min_confidence=self.min_confidence)
-            scores = so_far.evaluate(check_pairs, check_true, options)
-        if held_N.any():
-            tuning.learn_last(held_N)
-        self._predictor = AnswerPredictor.of(tuning.stored(self.task), abstention)
-        self.training_ = tuning.summary(began, scores)
-        return self
 
     @property
     def min_confidence_(self) -> float:
@@ -129,12 +79,6 @@ class Answerer(Estimator[AnswerPredictor]):
         """The chance of the likelier of the best guess and no answer. The lowest rows are worth labelling."""
         return self._fitted().certainty(as_pairs(X, question), self._options())
 
-    def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
-        """What `amxsmall eval --json` prints."""
-        predictor = self._fitted()
-        pairs, answers = as_examples(X, y)
-        return predictor.evaluate(pairs, answer_texts(answers), self._options())
-
     def score(self, X: Any, y: Any) -> float:
         """F1 by the rules of SQuAD 2.0."""
         return self.evaluate(X, y)["f1"]
@@ -147,18 +91,82 @@ class Answerer(Estimator[AnswerPredictor]):
         as_share("false_answers", self.false_answers)
         as_share("min_confidence", self.min_confidence)
 
-    def _start(self, pairs: Sequence[Pair], seed: int) -> tuple[Start, Habits]:
-        """A model that answers already keeps its pointers."""
-        name = SHIPPED / "qa" if self.start is None and self.preset is None else self.start
-        texts = list(dict.fromkeys(text for pair in pairs for text in pair))
-        start = choose_start(name, self.preset, texts, seed, self.task)
-        if HINTS_MATRIX in start.weights:
-            return start, PRACTISED
-        rng, D = np.random.default_rng(seed), start.config.width
-        start.weights.update(new_head(HEAD, D, POINTERS, rng))
-        start.weights[HINTS_MATRIX] = HINT_SPREAD * rng.standard_normal((HINTS, D), np.float32)
-        config = replace(start.config, window=max(start.config.window, WINDOW))
-        return replace(start, config=config), PRETRAINED if start.pretrained else NEW
+    def _objective(self, X: Any, y: Any) -> "AnswerObjective":
+        return AnswerObjective(X, y, self.false_answers)
+
+    def _labelled(self, X: Any, y: Any) -> Labelled:
+        return _labelled(X, y)
+
+
+class AnswerObjective(Objective[AnswerPredictor]):
+    def __init__(self, X: Any, y: Any, false_answers: float | None) -> None:
+        pairs, true, self._spans = _learnable(*as_examples(X, y))
+        self.rows, self._false_answers = Labelled(pairs, true), false_answers
+
+    def held_out(self, seed: int) -> np.ndarray:
+        """By passage, since questions about one share their words."""
+        passages = [passage for passage, _ in self.rows.inputs]
+        silent = {passage for passage, span in zip(passages, self._spans, strict=True) if span is None}
+        return hold_out(passages, [text in silent for text in passages], seed, HELD_PASSAGES)
+
+    def checked_validation(self, X: Any, y: Any) -> Labelled:
+        rows = _labelled(X, y)
+        if not any(rows.answers):
+            raise DataError("No validation row has an answer, so there is nothing to judge by.")
+        return rows
+
+    def set_up(self, start: Location | None, preset: str | None, seed: int) -> Setup:
+        body, suited = _start(start, preset, self.rows.inputs, seed)
+        chunks = QuestionChunks(self.rows.inputs, body.tokenizer, body.weights["embedding"])
+        body.warn_of_unknown(chunks.tokens)
+        self._tokenizer = body.tokenizer
+        self._answerable_N = np.array([bool(row) for row in self.validation.answers])
+        if not self.can_judge():
+            self._abstention = self._with_usual_floor(Abstention())
+        return Setup(body, chunks, pointer_loss(chunks.tokens, self._spans), suited)
+
+    def can_judge(self) -> bool:
+        return any(self.validation.answers)
+
+    def judge(self, network: Network) -> tuple[float, int]:
+        _, scores_N2 = self._marked_guesses(network)
+        return scores_N2[self._answerable_N, 1].mean(), int(self._answerable_N.sum())
+
+    def calibrate(self, network: Network) -> None:
+        fitted = Abstention.fit(*self._marked_guesses(network), self._answerable_N, self._false_answers)
+        self._abstention = self._with_usual_floor(fitted) if self._answerable_N.all() else fitted
+
+    def predictor(self, network: Stored) -> AnswerPredictor:
+        return AnswerPredictor.of(network, self._abstention)
+
+    def _marked_guesses(self, network: Network) -> tuple[Guesses, np.ndarray]:
+        pairs, true = self.validation
+        guesses, _ = guess(network, self._tokenizer, pairs)
+        return guesses, np.array(list(map(row_scores, guesses.texts(pairs), true)))
+
+    def _with_usual_floor(self, abstention: Abstention) -> Abstention:
+        return abstention.with_usual_floor(has_unanswerable=not all(self.rows.answers))
+
+
+def _start(
+    name: Location | None, preset: str | None, pairs: Sequence[Pair], seed: int
+) -> tuple[Start, Hyperparameters]:
+    """A model that answers already keeps its pointers."""
+    name = SHIPPED / "qa" if name is None and preset is None else name
+    texts = list(dict.fromkeys(text for pair in pairs for text in pair))
+    start = choose_start(name, preset, texts, seed, Answerer.task)
+    if HINTS_MATRIX in start.weights:
+        return start, PRACTISED
+    rng, D = np.random.default_rng(seed), start.config.width
+    start.weights.update(new_head(HEAD, D, POINTERS, rng))
+    start.weights[HINTS_MATRIX] = HINT_SPREAD * rng.standard_normal((HINTS, D), np.float32)
+    config = replace(start.config, window=max(start.config.window, WINDOW))
+    return replace(start, config=config), PRETRAINED if start.pretrained else NEW
+
+
+def _labelled(X: Any, y: Any) -> Labelled:
+    pairs, answers = as_examples(X, y)
+    return Labelled(pairs, answer_texts(answers))
 
 
 def _learnable(

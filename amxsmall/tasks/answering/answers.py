@@ -1,4 +1,4 @@
-"""The answers that a user gave to a question: the shapes that they come in, and where they stand."""
+"""The questions and answers that a user gave: the shapes that they come in, and where an answer stands."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +10,9 @@ import numpy as np
 
 from amxsmall.errors import DataError
 from amxsmall.rows.cells import unpacked
-from amxsmall.rows.fields import whole_characters
+from amxsmall.rows.fields import PASSAGE_FIELDS, whole_characters
+from amxsmall.tasks.shared.arguments import as_answers, as_list, as_texts
+from amxsmall.tasks.shared.inputs import Pair, checked_question, one_question
 
 _PACKED = re.compile(r"""\s*(\[\s*[]{"']|\{\s*["'])""")
 _PRINTED_ARRAY = re.compile(r"array\((\[.*?\])(?:,\s*dtype=[^)]+)?\)", re.DOTALL)
@@ -19,6 +21,22 @@ _PRINTED_ARRAY = re.compile(r"array\((\[.*?\])(?:,\s*dtype=[^)]+)?\)", re.DOTALL
 class Answer(NamedTuple):
     text: str
     start: int | None = None  # Tells repeats of the text apart.
+
+
+def as_pairs(rows: Any, question: str | None = None) -> list[Pair]:
+    """From pairs, or rows or a data frame with a `context` and a `question`; or passages and one question."""
+    if question is not None:
+        asked = one_question(question)
+        return [(passage, asked) for passage in as_texts(rows)]
+    if "question" in getattr(rows, "columns", ()):
+        rows = [dict(zip(rows.columns, values, strict=True)) for values in as_list(rows, "rows")]
+    return [_pair(row, f"rows[{number}]") for number, row in enumerate(as_list(rows, "rows"))]
+
+
+def as_examples(rows: Any, answers: Any) -> tuple[list[Pair], list[list[Answer]]]:
+    pairs = as_pairs(rows)
+    column = as_answers(answers, "answers", pairs)
+    return pairs, [checked_answers(value, f"answers[{row}]") for row, value in enumerate(column)]
 
 
 def checked_answers(value: Any, place: str, start: Any = None) -> list[Answer]:
@@ -71,6 +89,24 @@ def locate(passage: str, answers: Sequence[Answer]) -> tuple[int, int] | None:
         if found := list(re.finditer(whole, passage)) or list(re.finditer(whole, passage, re.IGNORECASE)):
             return found[int(np.argmin([abs(match.start() - (start or 0)) for match in found]))].span()
     return None
+
+
+def _pair(row: Any, place: str) -> Pair:
+    parts = row
+    if isinstance(row, Mapping):
+        parts = next((row[name] for name in PASSAGE_FIELDS if name in row), None), row.get("question")
+    elif hasattr(row, "context") and hasattr(row, "question"):
+        parts = row.context, row.question
+    match parts:
+        case [str() as passage, str() as question]:
+            try:
+                return passage, checked_question(question)
+            except DataError as error:
+                raise DataError(f"{place}: {error}.") from None
+    raise DataError(
+        f"{place} is {row!r:.60}, not a passage and a question. "
+        "Give (passage, question) for each row, or to predict, passages and question=."
+    )
 
 
 def _offset(start: Any) -> int | None:

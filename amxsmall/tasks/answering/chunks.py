@@ -9,7 +9,7 @@ from amxsmall.model.chunks import Chunks, Reading, positions_within
 from amxsmall.model.int8_table import row_directions
 from amxsmall.model.network import Batch
 from amxsmall.tasks.answering.hints import find_hints
-from amxsmall.tasks.answering.questions import Pair
+from amxsmall.tasks.shared.inputs import Pair
 from amxsmall.text.tokens import AFTER_BLANK, STARTS_WITH_CAPITAL, Tokenizer
 
 LONGEST_ANSWER = 64  # In tokens. Neighbouring chunks share as many, so every answer is whole in one.

@@ -12,8 +12,8 @@ from amxsmall.kernels.jit import inlined, kernel
 from amxsmall.model.chunks import Reading
 from amxsmall.model.network import Network
 from amxsmall.tasks.answering.chunks import LONGEST_ANSWER, QuestionChunks
-from amxsmall.tasks.answering.questions import Pair
 from amxsmall.tasks.shared.fine_tuning import TaskLoss
+from amxsmall.tasks.shared.inputs import Pair
 from amxsmall.tasks.shared.predictor import HEAD, blocks, read_all
 from amxsmall.text.tokens import Tokenizer, Tokens
 

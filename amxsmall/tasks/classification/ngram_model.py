@@ -29,9 +29,14 @@ class NgramModel:
         self._bias_C = bias_C
 
     @classmethod
-    def fit(cls, texts: Sequence[str], targets_NC: np.ndarray, *, seed: int) -> Self:
-        """targets_NC[n, c] says whether text n has label c. A text may have any number of labels."""
-        targets_NC = np.asarray(targets_NC, bool)
+    def fit(
+        cls, texts: Sequence[str], targets_NC: np.ndarray, *, seed: int, regression: bool = False
+    ) -> Self:
+        """targets_NC[n, c] says whether, or how probably, text n has label c. It may have any number of them.
+
+        For `regression` the targets are numbers, with a mean of about 0 and a spread of about 1.
+        """
+        targets_NC = np.asarray(targets_NC)
         if targets_NC.ndim != 2 or len(targets_NC) != len(texts):
             raise DataError(
                 f"{len(texts)} texts need a row of targets each, not the shape {targets_NC.shape}."
@@ -42,7 +47,7 @@ class NgramModel:
         shuffled = [texts[row] for row in order]
         tfidf = Tfidf.fit(shuffled, (BYTE_BUDGET - 4 * label_count) // (label_count + 12))
         weights_FC, bias_C = fit_svm(
-            list(tfidf.vectors(shuffled)), targets_NC[order], len(tfidf.hashes_F), rng
+            list(tfidf.vectors(shuffled)), targets_NC[order], len(tfidf.hashes_F), rng, regression=regression
         )
         scales_F = np.abs(weights_FC).max(axis=1, initial=1e-20) / 127
         return cls(tfidf, np.rint(weights_FC / scales_F[:, None]).astype(np.int8), scales_F, bias_C)

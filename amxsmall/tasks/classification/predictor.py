@@ -10,10 +10,10 @@ import numpy as np
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.folder import Stored
 from amxsmall.model.network import Network
-from amxsmall.tasks.classification.joining import Joining
 from amxsmall.tasks.classification.labels import Labels
 from amxsmall.tasks.classification.ngram_model import NgramModel
 from amxsmall.tasks.classification.scores import label_scores
+from amxsmall.tasks.classification.stacking import Stacking
 from amxsmall.tasks.shared.annotation import Annotations, FieldKind, PredictionOptions, rounded
 from amxsmall.tasks.shared.predictor import HEAD, Predictor, mean_states
 
@@ -31,14 +31,14 @@ class LabelPredictor(Predictor):
     takes = ("precision", "cascade", "min_confidence", "top_k")
 
     @classmethod
-    def of(cls, network: Stored, labels: Labels, joining: Joining, ngrams: NgramModel) -> Self:
+    def of(cls, network: Stored, labels: Labels, stacking: Stacking, ngrams: NgramModel) -> Self:
         extras = {_NGRAMS + name: array for name, array in ngrams.arrays().items()}
-        details = {"labels": asdict(labels), "joining": asdict(joining)}
+        details = {"labels": asdict(labels), "joining": asdict(stacking)}
         return cls(replace(network, extras=extras, details=details))
 
     def _unpack(self, stored: Stored) -> None:
         self.labels = Labels(**stored.details["labels"])
-        self._joining = Joining(**stored.details["joining"])
+        self._stacking = Stacking(**stored.details["joining"])
         arrays = {name.removeprefix(_NGRAMS): array for name, array in stored.extras.items()}
         self._ngrams = NgramModel.from_arrays(arrays)
         self._check_head(len(self.labels.names))
@@ -49,10 +49,10 @@ class LabelPredictor(Predictor):
         for first in range(0, len(texts), BLOCK_ROWS):
             block = texts[first : first + BLOCK_ROWS]
             ngrams_NC = self._ngrams.scores(block)
-            hard = np.flatnonzero(~(bool(options.cascade) & self._joining.skips(self.labels, ngrams_NC)))
+            hard = np.flatnonzero(~(bool(options.cascade) & self._stacking.skips(self.labels, ngrams_NC)))
             chunks = Chunks(tokenizer.encode([block[row] for row in hard.tolist()]), tokenizer.start_id)
-            logits_NC = self._joining.alone(ngrams_NC)
-            logits_NC[hard] = self._joining.together(network_scores(network, chunks), ngrams_NC[hard])
+            logits_NC = self._stacking.alone(ngrams_NC)
+            logits_NC[hard] = self._stacking.together(network_scores(network, chunks), ngrams_NC[hard])
             p_NC[first : first + BLOCK_ROWS] = self.labels.probabilities(logits_NC)
             skipped += len(block) - len(hard)
             tokens += len(chunks.tokens.ids)

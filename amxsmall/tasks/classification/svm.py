@@ -1,8 +1,10 @@
 """A linear SVM with squared hinge loss for each label, all trained at once by dual coordinate descent.
 
 For targets y of 1 or -1, each minimises (|w|^2 + b^2) / 2 + sum(cost * max(0, 1 - y (w.x + b))^2).
-The method is that of Hsieh and others, "A Dual Coordinate Descent Method for Large-scale Linear SVM"
-(2008). Weights are stored feature by feature, so one vector loop serves every label.
+A teacher's probability p gives the target y = 2p - 1, whose loss is (y - w.x - b)^2 unless p is near 0 or 1.
+With that loss on every row, it is ridge regression. The method is that of Hsieh and others, "A Dual
+Coordinate Descent Method for Large-scale Linear SVM" (2008). Weights are stored feature by feature, so one
+vector loop serves every label.
 """
 
 from collections.abc import Sequence
@@ -19,6 +21,7 @@ MOST_EPOCHS = 12
 COST = 0.5
 # A rare label's few rows cost more each, up to this factor, or "never" would be its cheapest answer.
 MOST_EMPHASIS = 4
+SURE = 0.9  # A score may go past a target this far from 0 at no cost, which saves most updates.
 
 
 def positive_costs(targets_NC: np.ndarray) -> np.ndarray:
@@ -29,21 +32,32 @@ def positive_costs(targets_NC: np.ndarray) -> np.ndarray:
 
 
 def fit_svm(
-    blocks: Sequence[SparseRows], targets_NC: np.ndarray, feature_count: int, rng: np.random.Generator
+    blocks: Sequence[SparseRows],
+    targets_NC: np.ndarray,
+    feature_count: int,
+    rng: np.random.Generator,
+    *,
+    regression: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns (weights_FC, bias_C). The blocks hold the N rows, which should be in no order of label."""
+    """Returns (weights_FC, bias_C). The blocks hold the N rows, which should be in no order of label.
+
+    The targets are booleans or probabilities, or for `regression`, numbers with a spread of about 1.
+    """
     weights_FC = np.zeros((feature_count, targets_NC.shape[1]), np.float32)
     bias_C = np.zeros(targets_NC.shape[1], np.float32)
     duals_NC = np.zeros(targets_NC.shape, np.float32)
-    positive_cost_C = positive_costs(targets_NC)
+    positive_cost_C = np.full(len(bias_C), COST) if regression else positive_costs(targets_NC)
+    sure = np.inf if regression else SURE
     edges = np.cumsum([0, *(len(block.bounds) - 1 for block in blocks)])
     for _ in range(MOST_EPOCHS):
         worst = 0.0
         for b in rng.permutation(len(blocks)):
             rows = slice(edges[b], edges[b + 1])
             order = rng.permutation(rows.stop - rows.start)
+            y_BC = targets_NC[rows].astype(np.float32)
+            y_BC = y_BC if regression else 2 * y_BC - 1
             error = _descend(
-                *blocks[b], order, targets_NC[rows], duals_NC[rows], weights_FC, bias_C, positive_cost_C
+                *blocks[b], order, y_BC, duals_NC[rows], weights_FC, bias_C, positive_cost_C, sure
             )
             worst = max(worst, error)
         if worst < TOLERANCE:
@@ -74,11 +88,12 @@ def _descend(
     values: np.ndarray,
     bounds: np.ndarray,
     order: np.ndarray,
-    targets_NC: np.ndarray,
+    y_NC: np.ndarray,
     duals_NC: np.ndarray,
     weights_FC: np.ndarray,
     bias_C: np.ndarray,
     positive_cost_C: np.ndarray,
+    sure: float,
 ) -> float:
     """Set each row's dual variables to their best values in turn. Returns the largest gradient met."""
     margins_C = np.empty_like(bias_C)
@@ -95,10 +110,12 @@ def _descend(
         for value in row_values:
             squares += value * value
         for c in range(len(bias_C)):
-            sign, ridge = (1, 0.5 / positive_cost_C[c]) if targets_NC[row, c] else (-1, 0.5 / COST)
+            sign, ridge = (1, 0.5 / positive_cost_C[c]) if y_NC[row, c] > 0 else (-1, 0.5 / COST)
             curvature = squares + ridge
-            gradient = sign * margins_C[c] - 1 + ridge * duals_NC[row, c]
-            change = max(-gradient / curvature, -duals_NC[row, c])
+            wanted = sign * y_NC[row, c]
+            change = -(sign * margins_C[c] - wanted + ridge * duals_NC[row, c]) / curvature
+            if wanted >= sure:
+                change = max(change, -duals_NC[row, c])
             # Most labels are far on the right side of most rows, and need no update.
             if change != 0:
                 worst = max(worst, abs(change) * curvature)

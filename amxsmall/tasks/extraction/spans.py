@@ -44,6 +44,21 @@ def trimmed_spans(texts: Sequence[str], column: Sequence[Any]) -> list[frozenset
     return rows
 
 
+def doubted_spans(spans: Iterable[Any]) -> list[tuple[int, int, float]]:
+    """(start, end, confidence) for those of a row's checked spans that have a teacher's confidence."""
+    return [
+        (int(span["start"]), int(span["end"]), confidence)
+        for span in spans
+        if (confidence := confidence_of(span)) is not None
+    ]
+
+
+def confidence_of(span: Any) -> float | None:
+    """Other tools keep a word or a percentage under this name, which is no probability."""
+    confidence = span.get("confidence") if isinstance(span, Mapping) else None
+    return float(confidence) if isinstance(confidence, Real) and 0 < float(confidence) <= 1 else None
+
+
 def without_blanks(text: str, start: int, end: int) -> tuple[int, int] | None:
     """The edges of what text[start:end] holds between its blanks, if it holds anything."""
     marked = text[start:end]

@@ -11,7 +11,7 @@ from amxsmall.model.decoding import PackedModel, check_decodable
 from amxsmall.model.generation import Draft, write
 from amxsmall.model.language import TASK, LanguageModel
 from amxsmall.model.sampling import Sampling
-from amxsmall.tasks.answering.arguments import as_examples
+from amxsmall.tasks.answering.answers import as_examples
 from amxsmall.tasks.answering.scores import answer_scores
 from amxsmall.tasks.generation.scores import Completion, generation_scores
 from amxsmall.tasks.shared.arguments import as_list, check_whole

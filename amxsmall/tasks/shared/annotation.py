@@ -147,7 +147,10 @@ def options_for(annotator: Annotator, given: Mapping[str, Any]) -> PredictionOpt
 def report_unused(annotators: Sequence[Annotator], given: Mapping[str, Any]) -> None:
     """Warn of each option that none of the models takes, or refuse it if it asks for fields."""
     taken = {name for annotator in annotators for name in annotator.option_names(given)}
-    models = "this model" if len(annotators) == 1 else "these models"
+    report_untaken(taken, given, "this model" if len(annotators) == 1 else "these models")
+
+
+def report_untaken(taken: Collection[str], given: Mapping[str, Any], models: str) -> None:
     for name, flag in OPTION_FLAGS.items():
         if name in given and name not in taken:
             if name in _NEEDED_BY:

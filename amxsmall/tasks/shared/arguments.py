@@ -1,6 +1,6 @@
 """Checking what Python callers pass: settings, and lists, arrays and pandas columns."""
 
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from numbers import Integral, Real
 from typing import Any
 
@@ -37,6 +37,11 @@ def as_answers(column: Any, name: str, texts: Sized) -> list[Any]:
     if not answers:
         raise DataError("There are no rows.")
     return answers
+
+
+def check_varied(texts: Sequence[str]) -> None:
+    if len({text.strip() for text in texts}) < 2:
+        raise DataError(f"Every row has the text {texts[0]!r:.40}, so there is nothing to learn.")
 
 
 def check_validation(validation: Any) -> None:

@@ -1,42 +1,36 @@
-"""The face that a task shows to Python: settings in scikit-learn's manner, and saving."""
+"""The face that a task shows to Python: settings in scikit-learn's manner, saving, and the one `fit`."""
 
+import copy
 import inspect
+import time
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
-from amxsmall.errors import NotFittedError, UsageError
+from amxsmall.errors import UsageError, not_fitted
 from amxsmall.model import folder
 from amxsmall.model.folder import Location, Stored
-from amxsmall.tasks.shared.annotation import check_precision
-from amxsmall.tasks.shared.arguments import check_whole
-from amxsmall.tasks.shared.fine_tuning import Plan
+from amxsmall.tasks.shared.annotation import PredictionOptions, check_precision
+from amxsmall.tasks.shared.arguments import check_validation, check_whole
+from amxsmall.tasks.shared.fine_tuning import FineTuning, Plan
+from amxsmall.tasks.shared.metrics import Scores
+from amxsmall.tasks.shared.objective import Labelled, Objective, P
 from amxsmall.tasks.shared.predictor import Predictor
 
-P = TypeVar("P", bound=Predictor)
 E = TypeVar("E", bound="Estimator[Any]")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Estimator(Generic[P]):
-    """The settings are plain attributes. `fit` checks them, and adds those that end in an underscore."""
+    """A predictor and its settings, which are plain attributes. What `fit` adds ends in an underscore."""
 
     task: ClassVar[str]
     _predictor_type: ClassVar[type[Predictor]]
 
-    start: Location | None = None
-    preset: str | None = None
-    epochs: int | None = None
-    learning_rate: float | None = None
-    seed: int = 0
-    threads: int = 1
-    training_precision: str | None = None
-    precision: str = "int8"
-
     # The fields of a row that `run` and `eval` try first. `train` sets them, and they are saved.
-    text_field: str | None = field(default=None, init=False)
+    text_field: str | list[str] | None = field(default=None, init=False)
     label_field: str | None = field(default=None, init=False)
     question_field: str | None = field(default=None, init=False)
 
@@ -67,6 +61,14 @@ class Estimator(Generic[P]):
         changed = (f"{name}={x!r}" for name, x in self.get_params().items() if x != defaults[name].default)
         return f"{type(self).__name__}({', '.join(changed)})"
 
+    def get_metadata_routing(self) -> Any:
+        """For scikit-learn, whose pipelines offer `score` a weight of None when routing is on."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=None)
+        return request
+
     def __sklearn_is_fitted__(self) -> bool:
         return self._predictor is not None
 
@@ -77,8 +79,73 @@ class Estimator(Generic[P]):
 
     def _fitted(self) -> P:
         if self._predictor is None:
-            raise NotFittedError(f"this {type(self).__name__} is untrained. Call fit, or amxsmall.load.")
+            raise not_fitted(f"this {type(self).__name__} is untrained. Call fit, or amxsmall.load.")
         return self._predictor
+
+    def _options(self) -> PredictionOptions:
+        """Those of the settings that the predictor takes."""
+        names = (name for name in self._predictor_type.takes if hasattr(self, name))
+        return PredictionOptions(**{name: getattr(self, name) for name in names})
+
+    def _check_settings(self) -> None:
+        check_precision(self._options().precision)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class FineTuned(Estimator[P]):
+    """An estimator that trains a network. A subclass says what to learn, and how to check rows to score."""
+
+    start: Location | None = None
+    preset: str | None = None
+    epochs: int | None = None
+    learning_rate: float | None = None
+    seed: int = 0
+    threads: int = 1
+    training_precision: str | None = None
+    precision: str = "int8"
+
+    def fit(self, X: Any, y: Any, *, validation: tuple[Any, Any] | None = None) -> Self:
+        """Without `validation`, another (X, y), a tenth of the rows stand in for it and are learnt last."""
+        return self._fit(X, y, validation)
+
+    def evaluate(self, X: Any, y: Any) -> Scores:
+        """What `amxsmall eval --json` prints."""
+        predictor = self._fitted()
+        return predictor.evaluate(*self._labelled(X, y), self._options())
+
+    def _objective(self, X: Any, y: Any) -> Objective[P]:
+        raise NotImplementedError
+
+    def _labelled(self, X: Any, y: Any) -> Labelled:
+        raise NotImplementedError
+
+    def _fit(self, X: Any, y: Any, validation: tuple[Any, Any] | None, **more: Any) -> Self:
+        """`more` goes to `_objective`. The model changes only at the end, so a failure leaves it whole."""
+        began, plan = time.perf_counter(), self._plan()
+        check_validation(validation)
+        objective = self._objective(X, y, **more)
+        if validation is None:
+            held_N = objective.held_out(plan.seed)
+            objective.validation = objective.rows.where(held_N)
+        else:
+            held_N = np.zeros(len(objective.rows.inputs), bool)
+            objective.validation = objective.checked_validation(*validation)
+
+        tuning = FineTuning(*objective.set_up(self.start, self.preset, plan.seed), plan)
+        tuning.learn(~held_N, objective.judge if objective.can_judge() else None)
+        objective.fit_first_tier(~held_N, plan.seed)
+        scores = {}
+        if objective.can_judge():
+            objective.calibrate(tuning.frozen())
+            so_far = copy.copy(self)
+            so_far._predictor = objective.predictor(tuning.stored(self.task))
+            scores = so_far._predictor.evaluate(*objective.validation, so_far._options())
+        if held_N.any():
+            tuning.learn_last(held_N)
+            objective.fit_first_tier(np.ones_like(held_N), plan.seed)
+        self._predictor = objective.predictor(tuning.stored(self.task))
+        self.training_ = tuning.summary(began, scores)
+        return self
 
     def _plan(self) -> Plan:
         self._check_settings()

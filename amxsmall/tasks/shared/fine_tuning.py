@@ -43,7 +43,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Habits:
+class Hyperparameters:
     """What suits a task."""
 
     rate: float
@@ -75,15 +75,17 @@ Judge = Callable[[Network], tuple[float, int]]
 class FineTuning:
     """Changes `start.weights`, which include the task's head, in place, but for an int8 table."""
 
-    def __init__(self, start: Start, chunks: Chunks, loss: TaskLoss, habits: Habits, plan: Plan) -> None:
+    def __init__(
+        self, start: Start, chunks: Chunks, loss: TaskLoss, suited: Hyperparameters, plan: Plan
+    ) -> None:
         self._start, self._chunks, self._task_loss = start, chunks, loss
-        self._habits, self._plan = habits, plan
+        self._suited, self._plan = suited, plan
         self._weights, self._table = dict(start.weights), start.weights["embedding"]
         if isinstance(self._table, Int8Table):  # It is long, so only the rows that occur become floats.
             self._ids_U = np.union1d(chunks.used_ids(), [start.tokenizer.unknown_id])
             self._weights["embedding"] = self._table[self._ids_U]
         self._network = Network.for_training(start.config, self._weights, plan.precision)
-        self._network.weights["embedding"].requires_grad = habits.embedding_rate > 0
+        self._network.weights["embedding"].requires_grad = suited.embedding_rate > 0
         self._rng = np.random.default_rng(plan.seed)
         # These five have an item for each example.
         self._first_chunk = np.flatnonzero(chunks.number % EXAMPLE_CHUNKS == 0)
@@ -109,7 +111,7 @@ class FineTuning:
     def learn(self, wanted_N: np.ndarray, judge: Judge | None) -> None:
         """Train on the wanted texts. Ends with the latest weights that scored as well as any."""
         examples = np.flatnonzero(wanted_N[self._text])
-        passes = self._habits.effort / math.sqrt(self._rows[examples].sum())
+        passes = self._suited.effort / math.sqrt(self._rows[examples].sum())
         usual = round(min(max(passes, LEAST_EPOCHS), MOST_EPOCHS))
         epochs = [self._batches(examples) for _ in range(self._plan.epochs or usual)]
         optimiser = self._optimiser(sum(map(len, epochs)), 1)
@@ -126,7 +128,7 @@ class FineTuning:
                     log.info("epoch %d of %d: loss %.3f, validation %.3f", epoch, len(epochs), loss, score)
                 if score > best:
                     best, best_epoch, best_step = score, epoch, optimiser.steps_done
-                if score >= best - luck(best, count):  # Later weights have settled more.
+                if score >= best - confidence_interval(best, count):  # Later weights have settled more.
                     kept = {name: array.copy() for name, array in self._weights.items()}
                 stale_steps = optimiser.steps_done - best_step
                 if epoch - best_epoch >= PATIENCE_EPOCHS and stale_steps >= PATIENCE_STEPS:
@@ -150,16 +152,16 @@ class FineTuning:
         return as_stored(weights)
 
     def _optimiser(self, steps: int, share: float) -> AdamW:
-        rate = self._habits.rate
+        rate = self._suited.rate
         if self._start.pretrained:  # Few rows cannot replace what large steps would make it forget.
             rate *= np.clip(math.sqrt(len(self._text) / FULL_RATE_EXAMPLES), LEAST_RATE, 1)
         rate = share * (self._plan.rate or rate)
-        rates = {"embedding": rate * self._habits.embedding_rate}
-        return AdamW(self._network.weights, Schedule(steps, rate, rates, muon=self._habits.muon))
+        rates = {"embedding": rate * self._suited.embedding_rate}
+        return AdamW(self._network.weights, Schedule(steps, rate, rates, muon=self._suited.muon))
 
     def _batches(self, examples: np.ndarray) -> list[np.ndarray]:
         order = self._rng.permutation(examples)
-        return [order[run] for run in runs(self._rows[order], BATCH_TOKENS, self._habits.batch_examples)]
+        return [order[run] for run in runs(self._rows[order], BATCH_TOKENS, self._suited.batch_examples)]
 
     def _run(self, optimiser: AdamW, batches: Sequence[np.ndarray], bar: tqdm) -> float:
         total = 0.0
@@ -175,17 +177,17 @@ class FineTuning:
         example_K = np.repeat(np.arange(len(examples)), counts)
         read = self._chunks.read(first[example_K] + positions_within(counts))
         # A token that is sometimes hidden must also be told from its context and its shape.
-        hidden_T = read.owned_T & (rng.random(len(read.owned_T)) < self._habits.token_dropout)
+        hidden_T = read.owned_T & (rng.random(len(read.owned_T)) < self._suited.token_dropout)
         read.batch.ids_T[hidden_T] = self._start.tokenizer.unknown_id
         if isinstance(self._table, Int8Table):
             read.batch.ids_T = self._ids_U.searchsorted(read.batch.ids_T)
         routes: list[Route] = []
-        states_TD = self._network.states(read.batch, Dropout(self._habits.channel_dropout, rng), routes)
+        states_TD = self._network.states(read.batch, Dropout(self._suited.channel_dropout, rng), routes)
         loss = self._task_loss(self._network, states_TD, read, self._text[examples], example_K)
         return balanced(loss, routes)
 
 
-def luck(score: float, count: int) -> float:
+def confidence_interval(score: float, count: int) -> float:
     """How far chance alone may move a score over `count` things: Agresti and Coull's 95% interval."""
     share = (score * count + 2) / (count + 4)
     return 2 * math.sqrt(share * (1 - share) / (count + 4))

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+Scores = dict[str, Any]  # As `evaluate` gives them, and `eval --json` prints them.
+
 CALIBRATION_BINS = 15
 COVERAGES = (1.0, 0.95, 0.9, 0.8, 0.7, 0.5)
 CONFUSIONS, MISTAKES = 10, 5

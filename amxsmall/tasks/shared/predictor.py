@@ -16,6 +16,7 @@ from amxsmall.model.network import Network
 from amxsmall.pausing import pause_point
 from amxsmall.tasks.shared.annotation import Annotations, FieldKind, PredictionOptions
 from amxsmall.tasks.shared.inputs import TEXT, Role, as_names
+from amxsmall.tasks.shared.metrics import Scores
 
 BATCH_TOKENS = 1536  # Enough to hide the cost of the calls, and few enough to stay in cache.
 BLOCK_CHARACTERS = 1 << 18
@@ -60,6 +61,10 @@ class Predictor(ABC):
         """What `amxsmall info` shows of the task's own details."""
         return {}
 
+    def evaluate(self, texts: Sequence[Any], true: Sequence[Any], options: PredictionOptions) -> Scores:
+        """Its scores against the true answers."""
+        raise NotImplementedError
+
     @abstractmethod
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
         """See Annotator."""
@@ -99,6 +104,13 @@ def read_all(network: Network, chunks: Chunks) -> Iterator[tuple[np.ndarray, Rea
         with no_grad():
             states_TD = network.states(read.batch)
         yield chosen, read, states_TD
+
+
+def example_means(states_TD: Tensor, read: Reading, example_K: np.ndarray) -> Tensor:
+    """In training, the mean state of each of a batch's examples, (B, D)."""
+    example_T = example_K[read.chunk_T]
+    tokens_B1 = np.bincount(example_T)[:, None].astype(np.float32)
+    return pool(states_TD, example_T, len(tokens_B1)) / tokens_B1
 
 
 def mean_states(network: Network, chunks: Chunks) -> Tensor:

@@ -4,7 +4,7 @@ import pytest
 
 from amxsmall.errors import DataError
 from amxsmall.rows.cells import unpacked
-from amxsmall.tasks.classification.file_labels import read_labels
+from amxsmall.tasks.classification.task import read_labels
 from amxsmall.tasks.shared.spellings import respellings
 
 

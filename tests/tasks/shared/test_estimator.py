@@ -1,7 +1,9 @@
 import copy
+import pickle
 
 import pytest
 
+from amxsmall import Classifier
 from amxsmall.errors import NotFittedError
 from tests import facts, tiny
 
@@ -26,3 +28,18 @@ def test_every_task_follows_scikit_learns_conventions(request, name, tmp_path):
     assert model.fit(X=X, y=y) is model
     assert model.get_params() == settings
     assert len(model.predict(X=X)) == len(model.certainty(X=X)) == model.evaluate(X=X, y=y)["rows"] == len(X)
+
+
+def test_the_error_of_an_untrained_model_is_also_scikit_learns():
+    theirs = pytest.importorskip("sklearn.exceptions").NotFittedError
+    with pytest.raises(theirs) as caught:
+        Classifier().predict(["a"])
+    copied = pickle.loads(pickle.dumps(caught.value))
+    assert isinstance(copied, theirs) and isinstance(copied, NotFittedError)
+    assert str(copied) == str(caught.value)
+
+
+def test_a_pipeline_scores_with_metadata_routing_on(classifier):
+    sklearn, pipeline = pytest.importorskip("sklearn"), pytest.importorskip("sklearn.pipeline")
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert pipeline.make_pipeline(classifier).score(*ROWS["classifier"]) > 0.95

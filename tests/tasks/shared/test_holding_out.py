@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from amxsmall.tasks.shared.holding_out import MOST_TEXTS, hold_out
+from amxsmall.tasks.shared.objective import MOST_TEXTS, hold_out
 from tests.tiny import seeds
 
 

@@ -1,4 +1,4 @@
-"""From what a file holds in its label field to labels, with a word about what looks like a slip."""
+"""Classification as the commands see it: labels in files, with a word about what looks like a slip."""
 
 import json
 import logging
@@ -9,15 +9,41 @@ from numbers import Number
 from typing import Any
 
 from amxsmall.errors import DataError
-from amxsmall.rows.cells import unguarded
-from amxsmall.rows.fields import whole_characters
+from amxsmall.rows.cells import unguarded, unpacked
+from amxsmall.rows.fields import field_value, whole_characters
+from amxsmall.tasks.classification.classifier import Classifier
 from amxsmall.tasks.classification.labels import are_flags
+from amxsmall.tasks.classification.soft_labels import checked_probabilities
+from amxsmall.tasks.shared.metrics import Scores
 from amxsmall.tasks.shared.spellings import warn_of_twins
+from amxsmall.tasks.shared.task import Column, Table, Task, label_tables
 
 log = logging.getLogger(__name__)
 
 LIST_ADVICE = 'Write several labels as ["a", "b"].'
 MANY_LONE_LABELS = 50
+
+
+class Classification(Task):
+    model = Classifier
+    main_score = "accuracy"
+    headline = (
+        ("accuracy", "accuracy"),
+        ("macro_f1", "macro F1"),
+        ("calibration_error", "calibration error"),
+    )
+
+    def answers(self, column: Column, inputs: Sequence[Any]) -> list[Any]:
+        if column.holds_spans():
+            raise DataError(f"{column.file}: {column.field!r} holds spans, but the model is a classifier.")
+        return read_labels(column.filled(), column.places, column.field)
+
+    def fit_arguments(self, column: Column) -> dict[str, Any]:
+        rows = [_probabilities(field_value(row.fields, "probabilities"), row.place) for row in column.rows]
+        return {"probabilities": rows} if any(rows) else {}
+
+    def tables(self, scores: Scores) -> list[Table]:
+        return label_tables(scores)
 
 
 def read_labels(values: Sequence[Any], places: Sequence[str], field: str) -> list[str | list[str]]:
@@ -52,6 +78,18 @@ def _name(value: Any, place: str) -> str:
     if isinstance(value, Number) and value == value:
         return str(value).removesuffix(".0")
     raise DataError(f"{place}: a label must be text or a number, not {value!r:.40}.")
+
+
+def _probabilities(value: Any, place: str) -> dict[str, float] | None:
+    """From an object, a cell that holds one, or Parquet's struct or map. Anything else is no teacher's."""
+    if isinstance(value, str) and isinstance(items := unpacked(f"[{value}]"), list) and len(items) == 1:
+        value = items[0]
+    if isinstance(value, list) and all(isinstance(item, tuple) and len(item) == 2 for item in value):
+        value = dict(value)
+    if not isinstance(value, dict):
+        return None
+    chances = {_name(name, place): p for name, p in value.items() if p is not None}
+    return dict(checked_probabilities(chances, place))
 
 
 def _warn_of_joined(counts: Counter[str]) -> None:

@@ -17,7 +17,7 @@ DOUBT_ROWS = 50  # With this many validation rows, only half of what seems safe 
 
 
 @dataclass(frozen=True)
-class Joining:
+class Stacking:
     """The defaults serve where there are no validation rows. A bias matters only with many labels a row."""
 
     network_weight: float = 0.7
@@ -29,7 +29,7 @@ class Joining:
 
     def __post_init__(self) -> None:
         if not np.isfinite([value for value in astuple(self) if value is not None]).all():
-            raise ValueError("the joining weights must be finite numbers")
+            raise ValueError("the stacking weights must be finite numbers")
 
     @classmethod
     def fit(
@@ -43,9 +43,11 @@ class Joining:
 
         both = weights([network_NC, ngrams_NC], [cls.network_weight, cls.ngram_weight])
         alone = weights([ngrams_NC], [cls.alone_weight])
-        joining = cls(*both, *alone)
-        lost_N = right(joining.together(network_NC, ngrams_NC)).astype(int) - right(joining.alone(ngrams_NC))
-        return replace(joining, threshold=cascade_threshold(labels.margin(ngrams_NC), lost_N))
+        stacking = cls(*both, *alone)
+        lost_N = right(stacking.together(network_NC, ngrams_NC)).astype(int) - right(
+            stacking.alone(ngrams_NC)
+        )
+        return replace(stacking, threshold=cascade_threshold(labels.margin(ngrams_NC), lost_N))
 
     def together(self, network_NC: np.ndarray, ngrams_NC: np.ndarray) -> np.ndarray:
         return self.network_weight * network_NC + self.ngram_weight * ngrams_NC + self.bias

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from amxsmall.tasks.classification.joining import MOST_COST, cascade_threshold
+from amxsmall.tasks.classification.stacking import MOST_COST, cascade_threshold
 from tests.tiny import seeds
 
 
