@@ -60,7 +60,8 @@ PUBLIC = {
         "rejects=None, strict=False, restart=False)": [],
         "Pipeline(models, *, text=None, question=None, question_field=None, keep=None, prefix='', "
         "prediction=..., where=None, redact=False, keep_dropped=False)": ["apply(rows)"],
-        "PredictionOptions(precision='int8', cascade=True, min_confidence=None, top_k=None)": [],
+        "PredictionOptions(precision='int8', cascade=True, min_confidence=None, top_k=None, labels=None, "
+        "cutoffs=())": [],
         "read_rows(inputs, options=...)": [],
         "ReadOptions(encoding='utf-8', delimiter=None, format=None, header_line=None, has_flags=True, "
         "partitions=True)": [],
