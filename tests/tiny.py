@@ -5,6 +5,7 @@ import json
 import string
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from hypothesis import strategies as st
@@ -19,6 +20,7 @@ from amxsmall.text.bpe_training import train_bpe
 from amxsmall.text.tokenizer_file import tokenizer_from_json
 from amxsmall.text.tokens import special_token_entry
 
+FIXTURES = Path(__file__).parent / "fixtures"
 TICKETS = SAMPLES / "tickets.jsonl"
 ROWS = [json.loads(line) for line in TICKETS.read_text(encoding="utf-8").splitlines()]
 TEXTS, LABELS, SPANS = ([row[key] for row in ROWS] for key in ("text", "label", "spans"))

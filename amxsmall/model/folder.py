@@ -156,15 +156,15 @@ def load_network(name_or_folder: Location) -> Stored:
     """As `load`, for work on the network itself."""
     stored = load(name_or_folder)
     if not stored.has_network:
-        raise UsageError(
-            f"{name_or_folder} has no network, only n-grams. Name another model, such as `base`."
-        )
+        raise _no_network(name_or_folder)
     return stored
 
 
 def load_tokenizer(name_or_folder: Location) -> Tokenizer:
     """Quicker than `load`, since it leaves the weights unread."""
     paths, _ = _opened(name_or_folder)
+    if TOKENIZER not in paths:
+        raise _no_network(name_or_folder)
     return _read_tokenizer(paths[TOKENIZER])
 
 
@@ -196,6 +196,10 @@ def fingerprint(name_or_folder: Location) -> str:
 def damaged(place: Location, cause: Exception | str) -> ModelError:
     reason = f"{cause} is missing" if isinstance(cause, KeyError) else str(cause).rstrip(".")
     return ModelError(f"{place}: damaged, or not of an amxsmall model ({reason}). Copy or train it again.")
+
+
+def _no_network(place: Location) -> UsageError:
+    return UsageError(f"{place} has no network, only n-grams. Name another model, such as `base`.")
 
 
 def _narrowed(weights: Arrays, config: Config | None) -> dict[str, Any]:
