@@ -126,7 +126,7 @@ def load(name_or_folder: Location) -> Stored:
         task, network = details.pop("task"), details.pop("network")
         if not isinstance(task, str) or not isinstance(network, dict | None):
             raise ValueError("task must be a name, and network a table of settings")
-        config = None if network is None else Config(**network)
+        config = None if network is None and task != ENCODER else Config(**network or {})
         digests = {
             name: details.pop(_DIGESTS[name]) for name in (_DIGESTS if _OWNER in details else [TENSORS])
         }

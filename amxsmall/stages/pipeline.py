@@ -84,6 +84,8 @@ class Pipeline:
 
         stages: list[Stage] = [one for one in filters if not one.needs]
         for prediction in predictions:
+            if not any(isinstance(stage, Filter) for stage in stages):  # It may drop the other languages.
+                prediction.preview(sample)
             stages.append(self._fitted(prediction, filters))
             known = _all_added(stages).keys()
             stages += [one for one in filters if one.needs <= known and one.needs & prediction.added.keys()]

@@ -7,6 +7,7 @@ from typing import Any
 
 from amxsmall.rows.fields import field_value, whole_characters
 from amxsmall.rows.options import MAX_ROW_CHARACTERS
+from amxsmall.rows.row import Row
 from amxsmall.stages.histogram import Histogram
 from amxsmall.stages.models import Model
 from amxsmall.stages.stage import Batch, Stage, Tally, most_first
@@ -18,6 +19,8 @@ from amxsmall.tasks.shared.annotation import (
     options_for,
 )
 from amxsmall.tasks.shared.inputs import InputFields
+
+PREVIEW_ROWS = 1000
 
 
 @dataclass
@@ -58,6 +61,14 @@ class Prediction(Stage):
             **{OPTION_FLAGS.get(name, name): value for name, value in options.items()},
         }
         return {f"{key} for {self.name}" if self.name else key: value for key, value in identity.items()}
+
+    def preview(self, sample: Sequence[Row]) -> None:
+        """Let the model warn of these rows once, before each worker has a copy of it."""
+        if preview := getattr(self.model.annotator, "preview", None):
+            batch = Batch(sample[:PREVIEW_ROWS])
+            preview(
+                self._read(batch, batch.kept)[1], f"the model {self.name!r}" if self.name else "the model"
+            )
 
     def apply(self, batch: Batch, tally: Tally) -> Batch:
         positions = batch.kept

@@ -14,6 +14,7 @@ from amxsmall.tasks.answering.hints import HINTS, HINTS_MATRIX
 from amxsmall.tasks.answering.pointing import POINTERS, Guesses, guess
 from amxsmall.tasks.answering.scores import answer_report, given_answers
 from amxsmall.tasks.shared.annotation import Annotations, FieldKind, PredictionOptions
+from amxsmall.tasks.shared.details import read_detail
 from amxsmall.tasks.shared.inputs import PASSAGE, QUESTION, Pair
 from amxsmall.tasks.shared.predictor import Predictor
 
@@ -27,7 +28,7 @@ class AnswerPredictor(Predictor):
         return cls(replace(network, details={"abstention": asdict(abstention)}))
 
     def _unpack(self, stored: Stored) -> None:
-        self.abstention = Abstention(**stored.details["abstention"])
+        self.abstention = read_detail(stored, "abstention", Abstention)
         # A floor that was set before saving holds for `run` too.
         chosen = self.defaults.min_confidence
         self._own_floor = self.abstention.min_confidence if chosen is None else chosen

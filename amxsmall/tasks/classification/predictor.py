@@ -15,6 +15,7 @@ from amxsmall.tasks.classification.ngram_model import NgramModel
 from amxsmall.tasks.classification.scores import label_scores
 from amxsmall.tasks.classification.stacking import Stacking
 from amxsmall.tasks.shared.annotation import Annotations, FieldKind, PredictionOptions, rounded
+from amxsmall.tasks.shared.details import check_labels, read_detail
 from amxsmall.tasks.shared.predictor import HEAD, Predictor, mean_states
 
 BLOCK_ROWS = 4096
@@ -37,8 +38,9 @@ class LabelPredictor(Predictor):
         return cls(replace(network, extras=extras, details=details))
 
     def _unpack(self, stored: Stored) -> None:
-        self.labels = Labels(**stored.details["labels"])
-        self._stacking = Stacking(**stored.details["joining"])
+        self.labels = read_detail(stored, "labels", Labels)
+        check_labels(self.labels.names)
+        self._stacking = read_detail(stored, "joining", Stacking)
         arrays = {name.removeprefix(_NGRAMS): array for name, array in stored.extras.items()}
         self._ngrams = NgramModel.from_arrays(arrays)
         self._check_head(len(self.labels.names))

@@ -16,6 +16,7 @@ from amxsmall.tasks.extraction.span_finder import SpanFinder, TagScores
 from amxsmall.tasks.extraction.spans import Span
 from amxsmall.tasks.extraction.tagging import Tagging
 from amxsmall.tasks.shared.annotation import Annotations, FieldKind, PredictionOptions
+from amxsmall.tasks.shared.details import check_labels, read_detail
 from amxsmall.tasks.shared.predictor import HEAD, Predictor, blocks, read_all
 from amxsmall.text.tokens import Tokenizer
 
@@ -28,8 +29,9 @@ class SpanPredictor(Predictor):
         return cls(replace(network, details={"tagging": asdict(tagging), "span_finder": asdict(finder)}))
 
     def _unpack(self, stored: Stored) -> None:
-        self.tagging = Tagging(**stored.details["tagging"])
-        self._finder = SpanFinder(**stored.details["span_finder"])
+        self.tagging = read_detail(stored, "tagging", Tagging)
+        self._finder = read_detail(stored, "span_finder", SpanFinder)
+        check_labels(self.tagging.labels)
         self._check_head(self.tagging.tag_count)
 
     def figures(self) -> dict[str, Any]:

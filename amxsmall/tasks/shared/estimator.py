@@ -171,7 +171,10 @@ def restored(kind: type[E], stored: Stored) -> E:
     model = kind(**stored.details["settings"])
     model.text_field, model.label_field = stored.details["text_field"], stored.details["label_field"]
     model.question_field = stored.details.get("question_field")
+    if not isinstance(model.label_field, str | list | None):
+        raise ValueError(f"label_field cannot be {model.label_field!r:.40}")
     model._predictor = kind._predictor_type(stored)
+    model._check_settings()
     return model
 
 

@@ -16,6 +16,7 @@ from amxsmall.model.network import Network
 from amxsmall.pausing import pause_point
 from amxsmall.tasks.shared.annotation import Annotations, FieldKind, PredictionOptions
 from amxsmall.tasks.shared.inputs import TEXT, Role, as_names
+from amxsmall.tasks.shared.languages import SAMPLE_CHARACTERS, warn_of_spelling
 from amxsmall.tasks.shared.metrics import Scores
 
 BATCH_TOKENS = 1536  # Enough to hide the cost of the calls, and few enough to stay in cache.
@@ -35,6 +36,7 @@ class Predictor(ABC):
     def __init__(self, stored: Stored) -> None:
         self.stored = stored
         self._networks: dict[tuple[str, str], Network] = {}
+        self._has_previewed = False
         self.roles = tuple(replace(role, trained_on=self._saved_fields(role)) for role in self.reads)
         settings = stored.details.get("settings", {})
         saved = {name: settings[name] for name in self.takes if settings.get(name) is not None}
@@ -53,6 +55,14 @@ class Predictor(ABC):
         if key not in self._networks:
             self._networks[key] = Network.for_inference(self.stored.config, self.stored.weights, precision)
         return self._networks[key]
+
+    def preview(self, inputs: Sequence[Any], name: str = "the model") -> None:
+        """Warn if the first texts that it is shown are in a script that it cannot read."""
+        if self.stored.has_network and not self._has_previewed:
+            self._has_previewed, tokenizer = True, self.stored.tokenizer
+            texts = [(x if isinstance(x, str) else x[0])[:SAMPLE_CHARACTERS] for x in inputs]
+            if not all(map(str.isascii, texts)):
+                warn_of_spelling(tokenizer, tokenizer.encode(texts), name)
 
     def option_names(self, given: Collection[str]) -> Collection[str]:
         return self.takes

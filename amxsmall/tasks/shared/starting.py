@@ -1,6 +1,5 @@
 """The body that a task's training starts from: a pretrained one, or a new one with its own vocabulary."""
 
-import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,14 +10,12 @@ from amxsmall.model import folder
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.config import Config, preset_named
 from amxsmall.model.weights import LINE_BREAK, Arrays, initial_weights, shapes
+from amxsmall.tasks.shared.languages import warn_of_spelling
 from amxsmall.text.bpe_training import train_bpe_between
 from amxsmall.text.tokens import LINE_BREAKS, Tokenizer, Tokens
 from amxsmall.text.unigram import UnigramTokenizer
 
-log = logging.getLogger(__name__)
-
 SCRATCH = "scratch"
-MOST_SPELT_OUT = 0.15
 
 
 @dataclass(frozen=True)
@@ -35,18 +32,6 @@ class Start:
 
     def warn_of_unknown(self, tokens: Tokens) -> None:
         warn_of_spelling(self.tokenizer, tokens, "the starting model")
-
-
-def warn_of_spelling(tokenizer: Tokenizer, tokens: Tokens, model: str) -> None:
-    """A model makes little of a script that its vocabulary was not made for, and nothing else shows it."""
-    if (share := tokenizer.spelt_out_share(tokens)) > MOST_SPELT_OUT:
-        better = "One trained from scratch" if isinstance(tokenizer, UnigramTokenizer) else "`multilingual`"
-        log.warning(
-            "%.0f%% of the text is unknown to %s, or spelt out letter by letter. %s may do better.",
-            100 * share,
-            model,
-            better,
-        )
 
 
 def choose_start(

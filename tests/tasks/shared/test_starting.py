@@ -93,4 +93,12 @@ def test_an_answerer_starts_from_an_int8_table(unigram_start):
 def test_a_start_that_spells_the_rows_out_is_warned_of(caplog, texts, warnings):
     with caplog.at_level(logging.WARNING):
         choose_start("base", None, texts, 0).chunks(texts)
-    assert caplog.text.count("`multilingual` may do better") == warnings
+    assert caplog.text.count("The shipped `multilingual`") == warnings
+
+
+@pytest.mark.parametrize(("texts", "warnings"), [(RUSSIAN, 1), (["Zoë's café is naïve 🙂", *tiny.TEXTS], 0)])
+def test_a_run_warns_once_of_rows_that_its_model_spells_out(caplog, texts, warnings):
+    pipeline, rows = amxsmall.Pipeline("base"), [{"text": text} for text in texts[:3]]
+    for _ in range(2):
+        assert len(pipeline.apply(rows).rows) == len(rows)
+    assert caplog.text.count("The shipped `multilingual`") == warnings
