@@ -44,5 +44,7 @@ def from_stored(stored: folder.Stored, name_or_folder: folder.Location) -> Any:
         )
     try:
         return task_named(stored.task).restore(stored)
+    except ModelError as error:  # From a part that does not know its folder.
+        raise ModelError(f"{folder.locate(name_or_folder)}: {error}") from error
     except (ValueError, LookupError, TypeError) as error:
         raise folder.damaged(folder.locate(name_or_folder) / folder.CONFIG, error) from error

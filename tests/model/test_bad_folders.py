@@ -44,8 +44,8 @@ def settings_in(value, keys=()):
         value.items() if isinstance(value, dict) else enumerate(value[:1] if isinstance(value, list) else ())
     )
     for key, item in items:
-        yield (*keys, key)
-        if key != "history":
+        if key not in ("history", "min_token_count"):  # The second is a user's to set, and checked in use.
+            yield (*keys, key)
             yield from settings_in(item, (*keys, key))
 
 

@@ -43,6 +43,8 @@ class LabelPredictor(Predictor):
         self._stacking = read_detail(stored, "joining", Stacking)
         arrays = {name.removeprefix(_NGRAMS): array for name, array in stored.extras.items()}
         self._ngrams = NgramModel.from_arrays(arrays)
+        if np.size(arrays["bias"]) != len(self.labels.names):
+            raise ValueError("the labels do not fit the n-grams")
         self._check_head(len(self.labels.names))
 
     def chances(self, texts: Sequence[str], options: PredictionOptions) -> Chances:
