@@ -64,6 +64,7 @@ class Training:
     tokens: int
     seconds: float
     validation: dict[str, Any]  # As `evaluate` gives it; empty without rows.
+    start: str = ""  # The model that it started from.
 
 
 # From the states of K chunks, the text of each example and the example of each chunk, to a mean loss.
@@ -106,7 +107,8 @@ class FineTuning:
     def summary(self, began: float, validation: dict[str, Any]) -> Training:
         """`began` is from `time.perf_counter`."""
         rows = len(self._chunks.tokens.bounds) - 1
-        return Training(rows, self._epochs, self._tokens, time.perf_counter() - began, validation)
+        seconds = time.perf_counter() - began
+        return Training(rows, self._epochs, self._tokens, seconds, validation, self._start.name)
 
     def learn(self, wanted_N: np.ndarray, judge: Judge | None) -> None:
         """Train on the wanted texts. Ends with the latest weights that scored as well as any."""

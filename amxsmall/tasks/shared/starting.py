@@ -1,7 +1,9 @@
 """The body that a task's training starts from: a pretrained one, or a new one with its own vocabulary."""
 
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -24,6 +26,7 @@ class Start:
     tokenizer: Tokenizer
     weights: Arrays
     pretrained: bool
+    name: str = SCRATCH  # As `--from` would give it.
 
     def chunks(self, texts: Sequence[str]) -> Chunks:
         tokens = self.tokenizer.encode(texts)
@@ -53,19 +56,21 @@ def choose_start(
         learnt = train_bpe_between(texts, walls, config.vocabulary_size, fold_case=config.token_features)
         config = replace(config, vocabulary_size=learnt.vocabulary_size)
         return Start(config, learnt, initial_weights(config, np.random.default_rng(seed)), False)
-    stored = folder.load_network(folder.SHIPPED / "base" if start is None else start)
+    start = folder.SHIPPED / "base" if start is None else start
+    stored = folder.load_network(start)
+    name = Path(start).name if Path(start).parent == folder.SHIPPED else os.fspath(start)
     if preset and stored.config != replace(config, vocabulary_size=stored.config.vocabulary_size):
-        raise UsageError(f"{start} does not have the shape of the preset {preset!r}. Name only one of them.")
+        raise UsageError(f"{name} does not have the shape of the preset {preset!r}. Name only one of them.")
     if stored.config.causal:
         stored = _looking_both_ways(stored)
     kept = stored.weights if stored.task == task else shapes(stored.config)
-    weights = {name: stored.weights[name] for name in kept}
+    weights = {key: stored.weights[key] for key in kept}
     if LINE_BREAK in stored.weights or any(mark in text for text in texts for mark in LINE_BREAKS):
         weights[LINE_BREAK] = stored.weights.get(LINE_BREAK, np.zeros(stored.config.width, np.float32))
     tokenizer = stored.tokenizer
     if span_edges and isinstance(tokenizer, UnigramTokenizer):  # Its pieces can hold a name and a particle.
         tokenizer = tokenizer.between(texts, span_edges)
-    return Start(stored.config, tokenizer, weights, True)
+    return Start(stored.config, tokenizer, weights, True, name)
 
 
 def _looking_both_ways(stored: folder.Stored) -> folder.Stored:
