@@ -64,7 +64,8 @@ PUBLIC = {
         "cutoffs=())": [],
         "read_rows(inputs, options=...)": [],
         "ReadOptions(encoding='utf-8', delimiter=None, format=None, header_line=None, has_flags=True, "
-        "partitions=True)": [],
+        "partitions=True, columns=None, quoting=None, sheet=None, with_source=False, label_columns=None, "
+        "label_separator=None, label_names=None, offsets=None)": [],
         "Row": ["fields", "place"],
         "Reject": ["place", "reason"],
         "read_questions(files)": [],

@@ -4,7 +4,7 @@ import argparse
 import logging
 
 from amxsmall.cli.flags import add_prediction_flags, add_shared, add_text_fields, given_options
-from amxsmall.cli.reading import add_reading_arguments, read_options
+from amxsmall.cli.reading import add_label_arguments, add_reading_arguments, read_options
 from amxsmall.cli.report import Report
 from amxsmall.cli.scores import describe, with_agreement
 from amxsmall.errors import UsageError
@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "--label", "--question-field")
     add_prediction_flags(parser, ranking=False)
     add_reading_arguments(parser)
+    add_label_arguments(parser)
 
 
 def execute(args: argparse.Namespace) -> Report:

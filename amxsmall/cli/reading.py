@@ -1,10 +1,11 @@
 """The flags that say how input files are read."""
 
 import argparse
+from dataclasses import fields
 
 from amxsmall.cli.flags import add_shared
 from amxsmall.cli.values import count
-from amxsmall.rows.options import FORMATS, ReadOptions
+from amxsmall.rows.options import FORMATS, OFFSETS, QUOTINGS, ReadOptions
 
 
 def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,11 +18,26 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_shared(group, "--encoding")
     add("--delimiter", metavar="CHAR", help="between cells, such as ';' or tab (default: found)")
+    add("--quoting", choices=QUOTINGS, help="how a quote in a cell is written (default: found)")
     add("--header-line", metavar="N", type=count, help="the line of a table's header (default: found)")
+    add("--columns", metavar="NAMES", type=_names, help="of a table with no header, as in label,text")
+    add("--sheet", metavar="NAME", help="of a workbook (default: the only one with rows)")
     add("--no-partitions", action="store_true", help="take no Parquet columns from folders such as lang=en")
+    add("--with-source", action="store_true", help="give each row the fields source_file and source_line")
+
+
+def add_label_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading labels").add_argument
+    add("--label-columns", metavar="NAMES", type=_names, help="a column of 0 or 1 for each label, as a,b,c")
+    add("--label-separator", metavar="TEXT", help="between the labels in one cell, or none")
+    add("--label-names", metavar="NAMES", type=_names, help="of the labels or tags 0, 1, 2 and so on")
+    add("--offsets", choices=OFFSETS, help="what the offsets of spans count (default: characters, checked)")
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
-    return ReadOptions(
-        args.encoding, args.delimiter, args.format, args.header_line, partitions=not args.no_partitions
-    )
+    given = {field.name: getattr(args, field.name) for field in fields(ReadOptions) if field.name in args}
+    return ReadOptions(**given, partitions=not args.no_partitions)
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(","))

@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from amxsmall.cli.flags import Once, add_model_output, add_shared, add_text_fields
-from amxsmall.cli.reading import add_reading_arguments, read_options
+from amxsmall.cli.reading import add_label_arguments, add_reading_arguments, read_options
 from amxsmall.cli.report import Report
 from amxsmall.cli.scores import describe, with_agreement
 from amxsmall.cli.tables import paragraphs
@@ -47,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--training-precision", choices=("fp32", "bf16"), help="(default: bf16 with AMX, else fp32)")
     add("--false-answers", type=fraction, metavar="SHARE", help="the most unanswerable questions to answer")
     add_reading_arguments(parser)
+    add_label_arguments(parser)
 
 
 def execute(args: argparse.Namespace) -> Report:

@@ -1,54 +1,64 @@
 """CSV and TSV rows, whose quoted cells may hold line breaks."""
 
-import csv
+import importlib.util
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import zip_longest
+from functools import cache, cached_property
+from itertools import islice, zip_longest
+from typing import Any
 
-from amxsmall.rows.layouts import Lines
+from amxsmall.rows.fields import distinct_names
+from amxsmall.rows.layouts import LINE, Lines
 from amxsmall.rows.options import MAX_ROW_CHARACTERS
 from amxsmall.rows.row import Reject, Row
 from amxsmall.rows.stream import BAD_BYTES
 
+REPEATED_HEADER = "the header again, as where files have been joined"
+SURE_VOTES = 10
 
-def split_records(text: str, delimiter: str, padded: bool = False) -> Iterator[tuple[int, list[str] | None]]:
-    """Each record's line, from 0, and its cells. A line whose quotes do not pair up has None."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    lines = io.StringIO(text, newline="").readlines()
-    line = 0
-    while line < len(lines):
-        start = line
-        rest = map(lines.__getitem__, range(start, len(lines)))
-        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=padded, strict=True)
-        try:
-            for cells in reader:
-                yield line, cells
-                line = start + reader.line_num
-        except csv.Error:
-            # Start again on the next line, or one stray quote would swallow the rows after it.
-            # Many programs write TSV with no quoting at all, so there a stray quote is text.
-            yield line, lines[line].rstrip("\r\n").split("\t") if delimiter == "\t" else None
-            line += 1
+Record = tuple[int, list[str] | str]  # A line, from 0, and the cells that begin there or why none do.
+
+_LONE_CR = re.compile(r"\r(?!\r*(?:\n|\Z))")
+_HIDDEN_CR = "\udcfe"  # No codec yields a lone surrogate.
+
+
+@cache
+def _csv() -> Any:
+    """A copy of the csv module's core, so that its limit on a cell is ours and not the process's."""
+    spec: Any = importlib.util.find_spec("_csv")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    module.field_size_limit(MAX_ROW_CHARACTERS)
+    return module
 
 
 @dataclass(frozen=True)
 class Delimited(Lines):
-    delimiter: str
-    padded: bool  # A blank follows each delimiter, and is no part of the cell.
-    names: tuple[str, ...]
+    """A table is written either with quotes around awkward cells, or by joining its cells as they are.
 
-    @property
+    Most lines read the same both ways, or fit the header in only one. The rest go by `votes`.
+    """
+
+    delimiter: str
+    padded: bool = False  # A blank follows each delimiter, and is no part of the cell.
+    header: tuple[str, ...] = ()
+    votes: int = 0  # Of its first rows, as `count_votes` gives them.
+
+    @cached_property
     def columns(self) -> tuple[str, ...]:
-        return self.names
+        return distinct_names(self.header)
 
     def first_end(self, text: str) -> int:
         return super().first_end(self._hide_quoted(text))
 
     def last_end(self, text: str) -> int:
         return super().last_end(self._hide_quoted(text))
+
+    def stray_end(self, unfinished: str) -> int:
+        far_on = [line[0] for line in islice(LINE.finditer(unfinished, len(unfinished) // 2), 1, 100)]
+        are_rows = sum(self._fits(self._split(line)) for line in far_on) > len(far_on) / 2
+        return super().first_end(unfinished) if are_rows else 0
 
     def abridge(self, unfinished: str) -> str:
         for cell in self._quoted_cell.finditer(unfinished):
@@ -57,34 +67,172 @@ class Delimited(Lines):
         return "x" + unfinished[-2:]
 
     def parse(self, text: str, line: int) -> list[Row | Reject]:
-        names, width, has_bad_bytes = self.names, len(self.names), BAD_BYTES in text
+        records = self.records(text)
+        if self.votes < SURE_VOTES and self.options.quoting is None and '"' in text:
+            records = self._weighed_records(text, self.votes + self.count_votes(text))
+        return self.rows(records, line, BAD_BYTES in text)
+
+    def rows(self, records: Iterable[Record], line: int, has_bad_bytes: bool = False) -> list[Row | Reject]:
+        names, width, last_name = self.columns, len(self.header), list(self.header[-1:])
         rows: list[Row | Reject] = []
-        for offset, cells in split_records(text, self.delimiter, self.padded):
+        for offset, cells in records:
             place = f"{self.path}:{line + offset}"
-            if cells is None:
-                rows.append(
-                    Reject(place, "a quote is not closed, or one inside a quoted cell is not doubled")
-                )
-            elif len(cells) == width and cells and cells[0].strip() and not has_bad_bytes:
+            if isinstance(cells, str):
+                rows.append(Reject(place, cells))
+            elif len(cells) == width and cells[-1:] != last_name and cells[0].strip() and not has_bad_bytes:
                 rows.append(Row(dict(zip_longest(names, cells)), place))  # The usual case, so it goes first.
             elif not (joined := "".join(cells)).strip() and (cells != [""] or width > 1):
                 continue  # A blank row. But in a table of one column, "" is an empty text.
             elif has_bad_bytes and BAD_BYTES in joined:
                 rows.append(self.undecodable(line + offset))
-            elif len(cells) > width and "".join(cells[width:]).strip():
-                advice = f"quote any cell that holds {self.delimiter!r}"
-                advice += ", or check --delimiter" if self.options.has_flags else ""
-                rows.append(Reject(place, f"{len(cells)} cells under a header of {width}; {advice}"))
+            elif "".join(cells[width:]).strip():
+                rows.append(
+                    Reject(place, f"{len(cells)} cells under a header of {width}; {self._cure(joined)}")
+                )
+            elif width > 1 and (cells[0].strip('\ufeff"'), *cells[1:width]) == self.header:
+                rows.append(Reject(place, REPEATED_HEADER))
             else:
                 rows.append(Row(dict(zip_longest(names, cells[:width])), place))
         return rows
+
+    def records(self, text: str) -> Iterator[Record]:
+        """Wherever quotes pair up, they are taken to enclose a cell."""
+        lines = self.lines(text)
+        if self.options.quoting == "none" or '"' not in text:
+            return enumerate(map(self._split, lines))
+        spans = self._quoted_records(text)
+        return (
+            (start, self._unpaired(lines[start]) if cells is None else cells) for start, _, cells in spans
+        )
+
+    def lines(self, text: str) -> list[str]:
+        return io.StringIO(text, newline="" if self.cr_ends_lines else "\n").readlines()
+
+    def count_votes(self, text: str) -> int:
+        """The rows that only quoting explains, less those that no program which quotes would write."""
+        if '"' not in text:
+            return 0
+        lines, votes, needless = self.lines(text), 0, 0
+        harmless = set(self._quoted_cell.sub("", text))
+        for start, stop, cells in self._quoted_records(text):
+            if '"' not in (written := "".join(own := lines[start:stop])):
+                continue
+            if not self._could_be_joined(own):
+                votes += cells is not None and self._fits(cells)
+            elif cells is None or '"' in self._quoted_cell.sub("", written) or self._are_whole_rows(own):
+                votes -= 1
+            elif '"' in "".join(cells):
+                votes += 1
+            elif quoted := "".join(cell[0][1:].rstrip('"') for cell in self._quoted_cell.finditer(written)):
+                # Programs differ on which marks call for quotes, but each is consistent.
+                needless += len(own) == 1 and harmless.issuperset(re.sub("[a-zA-Z0-9]", "", quoted))
+        is_habit = needless > len(lines) / 2  # Some quote a column throughout.
+        return votes - needless if self._is_often_joined and not is_habit else votes
+
+    def _weighed_records(self, text: str, votes: int) -> Iterator[Record]:
+        lines, is_joined = self.lines(text), votes < 0 and self._is_often_joined
+        for start, stop, cells in self._quoted_records(text):
+            own = lines[start:stop]
+            if cells is None:
+                yield start, self._unpaired(own[0])
+            elif is_joined and (self._could_be_joined(own) or not self._fits(cells)):
+                yield from enumerate(map(self._split, own), start)
+            elif (
+                len(own) > 1
+                and votes <= 0
+                and self._could_be_joined(own)
+                and not self._is_prose(cells, votes)
+            ):
+                advice = self.options.advice("Choose with --quoting double or --quoting none")
+                yield start, f"these {len(own)} lines could be as many rows, or one in quotes. {advice}"
+            else:
+                yield start, cells
+
+    def _quoted_records(self, text: str) -> Iterator[tuple[int, int, list[str] | None]]:
+        """Each record's first line, the line after it, and its cells. None if its quotes do not pair up."""
+        if self.options.quoting == "backslash":
+            text = self._quoted_cell.sub(lambda cell: _doubled(cell[0]), text)
+        # The csv module ends a row at any CR outside quotes.
+        text, n_hidden = (text, 0) if self.cr_ends_lines else _LONE_CR.subn(_HIDDEN_CR, text)
+        lines, line = self.lines(text), 0
+        while line < len(lines):
+            start = line
+            rest = map(lines.__getitem__, range(start, len(lines)))
+            reader = _csv().reader(rest, delimiter=self.delimiter, skipinitialspace=self.padded, strict=True)
+            try:
+                for cells in reader:
+                    stop = start + reader.line_num
+                    yield (
+                        line,
+                        stop,
+                        [cell.replace(_HIDDEN_CR, "\r") for cell in cells] if n_hidden else cells,
+                    )
+                    line = stop
+            except _csv().Error:
+                # Start again on the next line, or one stray quote would swallow the rows after it.
+                yield line, line + 1, None
+                line += 1
+
+    def _split(self, line: str) -> list[str]:
+        cells = body.split(self.delimiter) if (body := line.rstrip("\r\n")) else []
+        return [cell.lstrip(" ") for cell in cells] if self.padded else cells
+
+    def _unpaired(self, line: str) -> list[str] | str:
+        is_escaped = '\\"' in line and any(cell.startswith('"') for cell in self._split(line))
+        if self._is_often_joined and self.options.quoting is None and not is_escaped:
+            return self._split(line)
+        reason = "a quote is not closed, or one inside a quoted cell is not doubled"
+        if not self.options.has_flags or self.options.quoting == "backslash":
+            return reason
+        flag = 'backslash reads \\" as Spark writes it' if is_escaped else "none reads every quote as text"
+        return f"{reason}; --quoting {flag}"
+
+    def _cure(self, too_wide: str) -> str:
+        advice = f"quote any cell that holds {self.delimiter!r}"
+        if not self.options.has_flags:
+            return advice
+        if "\\" in too_wide and '"' in too_wide and self.options.quoting is None:
+            return '--quoting backslash reads \\" as Spark writes it'
+        return f"{advice}, check --delimiter, or name every column with --columns and --header-line"
+
+    def _fits(self, cells: Sequence[str]) -> bool:
+        return len(cells) >= len(self.header) and not any(cells[len(self.header) :])
+
+    def _could_be_joined(self, lines: Sequence[str]) -> bool:
+        """A quoted cell that runs over lines leaves the first or the last short of cells, as a rule."""
+        return self._fits(self._split(lines[0])) and self._fits(self._split(lines[-1]))
+
+    def _are_whole_rows(self, lines: Sequence[str]) -> bool:
+        """Too regular to be the lines of one cell, in which a tab would be an indent."""
+        rows = list(filter(None, map(self._split, lines)))
+        return len(rows) > 2 and len(self.header) > 1 and all(self._fits(row) and row[0] for row in rows)
+
+    def _is_prose(self, cells: Sequence[str], votes: int) -> bool:
+        """Whether lines that seem to fit the header do so by chance, as any line does a single column."""
+        if len(self.header) == 1:
+            return votes == 0
+        return not self._is_often_joined and any(self.delimiter + " " in cell for cell in cells)
+
+    @property
+    def _is_often_joined(self) -> bool:
+        """Texts seldom hold these delimiters, so many programs do not bother to quote."""
+        return self.delimiter in "\t|"
 
     @cached_property
     def _quoted_cell(self) -> re.Pattern[str]:
         """A quote that begins a cell, up to the quote that ends the cell or to the end of the text."""
         delimiter = re.escape(self.delimiter)
         begins_cell = rf'(?<![^{delimiter}\r\n]")' + (rf'|(?<={delimiter} ")' if self.padded else "")
-        return re.compile(rf'"(?:{begins_cell})[^"]*+(?:""[^"]*+)*(?P<close>"(?=[{delimiter}\r\n])|"?\Z)')
+        inside = (
+            r'[^"\\]*+(?:\\.[^"\\]*+)*' if self.options.quoting == "backslash" else r'[^"]*+(?:""[^"]*+)*'
+        )
+        return re.compile(rf'"(?:{begins_cell}){inside}(?P<close>"(?=[{delimiter}\r\n])|["\\]?\Z)', re.DOTALL)
 
     def _hide_quoted(self, text: str) -> str:
+        if self.options.quoting == "none":
+            return text
         return self._quoted_cell.sub(lambda cell: "x" * len(cell[0]), text)
+
+
+def _doubled(escaped: str) -> str:
+    return re.sub(r'\\(["\\])', lambda escape: '""' if escape[1] == '"' else "\\", escaped)

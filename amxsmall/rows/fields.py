@@ -19,6 +19,7 @@ TEXT_FIELDS = (
 PASSAGE_FIELDS = ("context", "passage", "paragraph", *(name for name in TEXT_FIELDS if name != "query"))
 PROMPT_FIELDS = ("instruction", "prompt", "question")
 QUESTION_FIELDS = ("question",)
+NO_HEADER_ADVICE = "Name the columns with --columns, as in --columns label,text"
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -57,8 +58,17 @@ def tried_first(likely: str | None, usual: Sequence[str]) -> Sequence[str]:
 
 def field_advice(rows: Sequence[Row], flag: str | None) -> str:
     """What to do about a field that was not found."""
+    if any(map(is_sentence, names := list(rows[0].fields))) and not rows[0].json:
+        advice = NO_HEADER_ADVICE if flag else "Add one"
+        named = f", or if it is one, name a field with {flag}" if flag else ""
+        return f"There seems to be no header, as the first line is {_listed(names)}. {advice}{named}."
     advice = f"Name one with {flag}" if flag else "No flag applies to this file, so rename one"
     return f"The fields are {_listed(_field_names(rows))}. {advice}."
+
+
+def is_sentence(cell: str) -> bool:
+    """Too long for the name of a column, also in a script with no blanks."""
+    return len(cell.split(maxsplit=3)) > 3 or len(cell.encode(errors="replace")) > 36
 
 
 def field_value(fields: Mapping[str, Any], name: str) -> Any:

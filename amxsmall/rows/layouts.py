@@ -1,16 +1,16 @@
-"""Where the rows of a text file end, and what they hold: plain text and JSON."""
+"""Where the rows of a text file end, and what they hold: plain text, and the base of the other layouts."""
 
-import json
+import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.row import Reject, Row
-from amxsmall.rows.stream import BAD_BYTES, ENCODING_ADVICE, count_line_ends
+from amxsmall.rows.stream import BAD_BYTES, ENCODING_ADVICE
 
+LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n|)|\r\n?|\n")
 LINE_END = re.compile(r"\r\n|\n|\r(?!\Z)")  # A final CR may be half of a CRLF.
-_decode_json = json.JSONDecoder().raw_decode
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Lines:
 
     path: str
     options: ReadOptions
+    cr_ends_lines: bool = field(default=True, kw_only=True)  # Or else a CR with no LF after it is text.
 
     @property
     def columns(self) -> tuple[str, ...] | None:
@@ -29,10 +30,16 @@ class Lines:
         return ("text",)
 
     def first_end(self, text: str) -> int:
+        if not self.cr_ends_lines:
+            return text.find("\n") + 1
         return match.end() if (match := LINE_END.search(text)) else 0
 
     def last_end(self, text: str) -> int:
-        return max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
+        return max(text.rfind("\n"), text.rfind("\r", 0, -1) if self.cr_ends_lines else -1) + 1
+
+    def stray_end(self, unfinished: str) -> int:
+        """Where a row that never ends would, if all that is wrong with it is a stray quote."""
+        return 0
 
     def abridge(self, unfinished: str) -> str:
         """A few characters that leave a row as open as `unfinished` does. For skipping a huge row."""
@@ -47,7 +54,9 @@ class Lines:
 
     def split(self, text: str, line: int) -> Iterator[tuple[int, str]]:
         # str.splitlines would also split at form feeds and U+2028, which are text.
-        return enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), line)
+        if "\r" in text:
+            text = re.sub(r"\r\n?" if self.cr_ends_lines else r"\r++(?:\n|\Z)", "\n", text)
+        return enumerate(text.split("\n"), line)
 
     def parse_row(self, piece: str, place: str) -> Row | Reject:
         return Row({"text": piece}, place)
@@ -75,62 +84,30 @@ class Document(Lines):
         return [self.undecodable(line) if BAD_BYTES in text else row]
 
 
-class JsonLines(Lines):
+class FiledDocument(Document):
+    """A document whose label is the name of its folder."""
+
     @property
-    def columns(self) -> None:
-        return None
+    def columns(self) -> tuple[str, ...]:
+        return ("file", "text", "label")
 
-    def parse_row(self, piece: str, place: str) -> Row | Reject:
-        piece = piece.strip(" \t\r\n\ufeff")  # Files joined with `cat` have a BOM at each seam.
-        try:
-            fields, end = _decode_json(piece)
-        except json.JSONDecodeError as error:
-            return Reject(place, f"broken JSON at character {error.pos + 1}: {error.msg.removesuffix(' at')}")
-        except (ValueError, RecursionError):
-            return Reject(place, "JSON that nests too deeply or has a number of thousands of digits")
-        if end < len(piece) and piece[end:] != ",":
-            return Reject(place, f"broken JSON at character {end + 1}: more follows the first value")
-        if not isinstance(fields, dict):
-            return Reject(place, 'not a JSON object such as {"text": "..."}')
-        return Row(fields, place, piece[:end])
+    def parse(self, text: str, line: int) -> list[Row | Reject]:
+        (row,) = rows = super().parse(text, line)
+        if isinstance(row, Row):
+            row.fields["label"] = os.path.basename(os.path.dirname(os.path.abspath(self.path)))
+        return rows
 
 
-class JsonArray(JsonLines):
-    """The items after an array's opening bracket. Counting brackets lets one broken item spare the rest."""
+class FastText(Lines):
+    """fastText takes every word that begins with __label__ for a label, wherever it stands."""
 
-    _TOKEN = re.compile(r'"[^"\\\n]*(?:\\.[^"\\\n]*)*(?P<close>"|\\?)|[][{},]')
-    _LINE_BREAK = re.compile(r"[\r\n]\s*")
+    LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 
-    def first_end(self, text: str) -> int:
-        # Blocks end at commas. The closing bracket stays for the last, which checks that there is one.
-        return next((end for end in self._ends(text) if text[end - 1] == ","), 0)
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("text", "label")
 
-    def last_end(self, text: str) -> int:
-        return max((end for end in self._ends(text) if text[end - 1] == ","), default=0)
-
-    def abridge(self, unfinished: str) -> str:
-        depth, open_string = 0, ""
-        for token in self._TOKEN.finditer(unfinished):
-            depth += (token[0] in "[{") - (token[0] in "]}")
-            open_string = '"' + token["close"] if token["close"] in ("", "\\") else ""
-        return "[" * depth + open_string
-
-    def split(self, text: str, line: int) -> Iterator[tuple[int, str]]:
-        start = 0
-        for end in [*self._ends(text), len(text) + 1]:
-            piece = text[start : end - 1]
-            item = piece.lstrip()
-            # JSON strings hold no raw line breaks, so an item can be put on one line.
-            yield line + count_line_ends(piece[: len(piece) - len(item)]), self._LINE_BREAK.sub(" ", item)
-            start, line = end, line + count_line_ends(piece)
-
-    def _ends(self, text: str) -> Iterator[int]:
-        depth = 0
-        for token in self._TOKEN.finditer(text):
-            mark = text[token.start()]
-            if mark in "[{":
-                depth += 1
-            elif mark in ",]" and depth == 0:
-                yield token.end()
-            elif mark in "]}":
-                depth = max(depth - 1, 0)
+    def parse_row(self, piece: str, place: str) -> Row:
+        labels = self.LABEL.findall(piece)
+        label = labels[0] if len(labels) == 1 else labels or None
+        return Row({"text": self.LABEL.sub("", piece).strip(), "label": label}, place)

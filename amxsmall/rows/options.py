@@ -4,7 +4,22 @@ from dataclasses import dataclass
 
 from amxsmall.errors import UsageError
 
-FORMATS = ("csv", "tsv", "jsonl", "json", "text", "document", "parquet", "wet")
+FORMATS = (
+    "csv",
+    "tsv",
+    "jsonl",
+    "json",
+    "text",
+    "document",
+    "parquet",
+    "wet",
+    "xlsx",
+    "conll",
+    "fasttext",
+    "folders",
+)
+QUOTINGS = ("double", "backslash", "none")
+OFFSETS = ("characters", "inclusive", "utf16", "utf8", "crlf")
 MAX_ROW_CHARACTERS = 64_000_000
 
 
@@ -24,12 +39,19 @@ class ReadOptions:
     header_line: int | None = None
     has_flags: bool = True  # Whether the user can set these, and name fields, on the command line.
     partitions: bool = True  # Whether folders such as lang=en give a Parquet file a column.
+    columns: tuple[str, ...] | None = None  # Of a table with no header, or in the place of `header_line`.
+    quoting: str | None = None
+    sheet: str | None = None
+    with_source: bool = False
+
+    # These concern only the rows that a model learns from or is scored on.
+    label_columns: tuple[str, ...] | None = None
+    label_separator: str | None = None
+    label_names: tuple[str, ...] | None = None
+    offsets: str | None = None
 
     def __post_init__(self) -> None:
-        check_kind("encoding", self.encoding, str)
-        check_kind("delimiter", self.delimiter, str, optional=True)
-        check_kind("header_line", self.header_line, int, optional=True)
-        check_kind("partitions", self.partitions, bool)
+        self._check_kinds()
         if self.delimiter in ("tab", r"\t"):
             object.__setattr__(self, "delimiter", "\t")
         try:
@@ -38,10 +60,29 @@ class ReadOptions:
             raise UsageError(f"--encoding {self.encoding} is unknown. Try cp1252 or utf-16.") from None
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise UsageError(f"--delimiter takes one character, such as ';', or tab, not {self.delimiter!r}.")
-        if self.format is not None and self.format not in FORMATS:
-            raise UsageError(f"--format takes one of {', '.join(FORMATS)}, not {self.format!r}.")
+        for name, choices in ("format", FORMATS), ("quoting", QUOTINGS), ("offsets", OFFSETS):
+            if (value := getattr(self, name)) not in (None, *choices):
+                raise UsageError(f"--{name} takes one of {', '.join(choices)}, not {value!r}.")
+        if self.label_separator == "":
+            raise UsageError("--label-separator takes what stands between labels, such as ';', or none.")
         if self.header_line is not None and self.header_line < 1:
             raise UsageError("--header-line counts lines from 1.")
+
+    def _check_kinds(self) -> None:
+        check_kind("encoding", self.encoding, str)
+        check_kind("header_line", self.header_line, int, optional=True)
+        for name in "partitions", "with_source":
+            check_kind(name, getattr(self, name), bool)
+        for name in "delimiter", "sheet", "label_separator":
+            check_kind(name, getattr(self, name), str, optional=True)
+        for name in "columns", "label_columns", "label_names":
+            if (names := getattr(self, name)) is None:
+                continue
+            if not (
+                isinstance(names, list | tuple) and all(isinstance(x, str) for x in names) and any(names)
+            ):
+                raise UsageError(f"--{name.replace('_', '-')} takes a list of names, not {names!r:.40}.")
+            object.__setattr__(self, name, tuple(names))
 
     def flags(self) -> dict[str, object]:
         """The settings that shape a run's rows, by flag, as JSON gives them back."""
@@ -51,6 +92,10 @@ class ReadOptions:
             "--delimiter": self.delimiter,
             "--header-line": self.header_line,
             "--no-partitions": not self.partitions,
+            "--columns": self.columns and list(self.columns),
+            "--quoting": self.quoting,
+            "--sheet": self.sheet,
+            "--with-source": self.with_source,
         }
 
     def advice(self, with_flags: str) -> str:

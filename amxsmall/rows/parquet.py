@@ -1,5 +1,6 @@
 """Reading Parquet, a batch of rows at a time."""
 
+import json
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -8,9 +9,10 @@ from typing import Any, BinaryIO
 
 from amxsmall.errors import DataError, import_extra
 from amxsmall.rows.fields import columns_holding, distinct_names
+from amxsmall.rows.locations import open_input
 from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.paths import partitions_of
-from amxsmall.rows.row import Reject, Row
+from amxsmall.rows.row import SOURCE_CLASH, SOURCE_COLUMNS, Reject, Row
 
 MAX_BATCH_ROWS = 4096
 MAX_EXPANSION = 64  # How many times its stored size a batch may decode to, before it is cut smaller.
@@ -23,7 +25,8 @@ class Batches:
 
     path: str
     columns: tuple[str, ...]
-    partitions: dict[str, str | None]  # The last columns, which come from the names of its folders.
+    partitions: dict[str, str | None]  # Columns after its own, which come from the names of its folders.
+    with_source: bool
 
     def parse(self, batch: Any, line: int, fields: Collection[str] | None = None) -> list[Row | Reject]:
         """Only the columns that hold `fields` become Python's values, which is most of the cost."""
@@ -76,12 +79,8 @@ def read_batches(
     n_rows, done = file.metadata.num_rows, 0
     if n_rows == 0:
         empty = pa.RecordBatch.from_pylist([], file.schema_arrow)
-        yield (
-            layout,
-            1,
-            _completed(empty.select(stored_names or range(empty.num_columns)), layout),
-            stored_bytes,
-        )
+        empty = empty.select(stored_names or range(empty.num_columns))
+        yield layout, 1, _completed(empty, layout, 1), stored_bytes
     dictionaries = _open(source, metadata=file.metadata, read_dictionary=_text_columns(file.metadata))
     for index in range(file.num_row_groups):
         group = file.metadata.row_group(index)
@@ -96,12 +95,24 @@ def read_batches(
                 room = size - (done - start) % size
                 for part in [batch] if len(batch) <= room else [batch[:room], batch[room:]]:
                     offset = stored_bytes * (done + len(part)) // n_rows
-                    yield layout, done + 1, _completed(part, layout), offset
+                    yield layout, done + 1, _completed(part, layout, done + 1), offset
                     done += len(part)
         except (pa.ArrowException, OSError) as error:
             reject = Reject(f"{path}:{done + 1}", f"rows {done + 1} to {end} are damaged ({error})")
             yield layout, done + 1, reject, stored_bytes * end // n_rows
             done = end
+
+
+def class_names(path: str, column: str) -> list[str] | None:
+    """What the numbers in a column stand for, if Hugging Face's datasets wrote it as a ClassLabel."""
+    with open_input(path, in_order=False) as source:
+        metadata = _open(source).schema_arrow.metadata or {}
+    try:
+        feature = json.loads(metadata[b"huggingface"])["info"]["features"][column]
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        return list(feature["names"])
+    except (LookupError, ValueError, TypeError):
+        return None
 
 
 def _open(source: BinaryIO, **settings: Any) -> Any:
@@ -121,17 +132,22 @@ def _layout(
         selected = columns_holding(fields, names) or None
     partitions = partitions_of(path) if options.partitions else {}
     partitions = {name: value for name, value in partitions.items() if name not in names}
-    return Batches(path, (*(selected or names), *partitions), partitions), selected
+    source = SOURCE_COLUMNS if options.with_source else ()
+    if {*names, *partitions} & set(source):
+        raise DataError(f"{path}: {SOURCE_CLASH}.")
+    return Batches(path, (*(selected or names), *partitions, *source), partitions, bool(source)), selected
 
 
-def _completed(batch: Any, layout: Batches) -> Any:
+def _completed(batch: Any, layout: Batches, line: int) -> Any:
     """The batch with the columns of its layout, in types whose rows Arrow can filter."""
     pa = import_extra("pyarrow", "parquet")
     fields = [field.with_type(_without_views(field.type)) for field in batch.schema]
     arrays = [column.cast(field.type) for column, field in zip(batch.columns, fields, strict=True)]
-    for name, value in layout.partitions.items():
-        fields.append(pa.field(name, pa.string()))
-        arrays.append(pa.repeat(pa.scalar(value, pa.string()), len(batch)))
+    constants = [*layout.partitions.values(), *[layout.path] * layout.with_source]
+    arrays += [pa.repeat(pa.scalar(value, pa.string()), len(batch)) for value in constants]
+    if layout.with_source:
+        arrays.append(pa.array(range(line, line + len(batch)), pa.int64()))
+    fields += [pa.field("", array.type) for array in arrays[len(fields) :]]
     named = [field.with_name(name) for field, name in zip(fields, layout.columns, strict=True)]
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(named, batch.schema.metadata))
 

@@ -30,14 +30,19 @@ FORMAT_OF_EXTENSION = {
     ".parquet": "parquet",
     ".pq": "parquet",
     ".wet": "wet",
+    ".xlsx": "xlsx",
+    **dict.fromkeys([".conll", ".iob", ".iob2", ".bio"], "conll"),
 }
+# Beside tables or JSON, a file of these formats is as a rule their source, and would give every row twice.
+SOURCE_FORMATS = ("wet", "xlsx", "conll")
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 # Files that describe a data set, or that a run left beside its output.
 _PAPERWORK = re.compile(
     r"(readme|licen[cs]e|copying|notice|changelog|citation|manifest|checksums?|(md5|sha\d+)sums?)"
     r"([-_.].*)?\.(txt|json)|manifest\.(csv|tsv|jsonl)|readme|licen[cs]e|.*\.md"
-    r"|(dataset_(infos?|dict)|dataset-metadata|datapackage|metadata|state|stats)\.json|.*\.rejects\.jsonl",
+    r"|(dataset_(infos?|dict)|dataset-metadata|datapackage|metadata|state|stats)\.json|.*\.rejects\.jsonl"
+    r"|~\$.*",  # Excel's lock on an open workbook.
     re.IGNORECASE,
 )
 
@@ -149,18 +154,26 @@ def _is_hidden(name: str) -> bool:
 
 
 def _data_files(folder: str, found: list[str], options: ReadOptions, any_extension: bool) -> list[str]:
-    files = sorted(file for file in found if any_extension or options.format or FileName.of(file).format)
-    if not files:
+    def narrowed(
+        kept: list[str], why: str, advice: str = " Name a file as an input to read it."
+    ) -> list[str]:
+        if left_out := sorted(set(files) - set(kept or files)):
+            log.warning("%s: left out %d %s, such as %s.%s", folder, len(left_out), why, left_out[0], advice)
+        return kept or files
+
+    files = sorted(found)
+    if not (known := [file for file in files if any_extension or options.format or FileName.of(file).format]):
         advice = "--format reads files of any name" if options.has_flags else "Use .csv, .jsonl or .txt"
         raise DataError(f"{folder}: no file here has a known extension. {advice}.")
-    if left_out := sorted(set(found) - set(files)):
-        log.warning("%s: left out %d of unknown extension, such as %s.", folder, len(left_out), left_out[0])
+    files = narrowed(known, "of unknown extension", "")
     if any_extension or options.format == "document":
         return files
-    data = [file for file in files if not _PAPERWORK.fullmatch(os.path.basename(file))] or files
-    if left_out := sorted(set(files) - set(data)):
-        advice = "Name a file as an input to read it"
-        log.warning(
-            "%s: left out %d as not data, such as %s. %s.", folder, len(left_out), left_out[0], advice
+    if options.format == "folders":
+        top = os.path.normpath(folder)
+        return narrowed(
+            [x for x in files if os.path.normpath(os.path.dirname(x)) != top], "in no class's folder"
         )
-    return data
+    files = narrowed([x for x in files if not _PAPERWORK.fullmatch(os.path.basename(x))], "as not data")
+    if options.format:
+        return files
+    return narrowed([x for x in files if FileName.of(x).format not in SOURCE_FORMATS], "of another format")

@@ -1,13 +1,17 @@
 """The reader that every command shares."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from amxsmall.errors import DataError
 from amxsmall.rows.blocks import read_blocks
+from amxsmall.rows.delimited import REPEATED_HEADER
 from amxsmall.rows.options import DEFAULTS, ReadOptions, check_kind
 from amxsmall.rows.paths import Inputs, find_files, input_names
 from amxsmall.rows.row import Reject, Row
+
+log = logging.getLogger(__name__)
 
 __all__ = ["Reject", "Row", "placed", "read_rows", "sound_rows"]
 
@@ -25,12 +29,25 @@ def read_rows(inputs: Inputs, options: ReadOptions = DEFAULTS) -> Iterator[Row |
 
 def sound_rows(inputs: Sequence[str], options: ReadOptions = DEFAULTS) -> Iterator[Row]:
     """For files that a model learns from, where a bad row is an error and so is having none."""
-    row = None
-    for row in read_rows(inputs, options):
-        if isinstance(row, Reject):
+    yield from sound_rows_of(inputs, ((path, options) for path in find_files(input_names(inputs), options)))
+
+
+def sound_rows_of(inputs: Sequence[str], files: Iterable[tuple[str, ReadOptions]]) -> Iterator[Row]:
+    """The same, where the `files` of the inputs have been found, each with options of its own."""
+    is_empty, headers = True, []
+    for row in (row for file in files for block in read_blocks(*file) for row in block.rows()):
+        if isinstance(row, Row):
+            is_empty = False
+            yield row
+        elif row.reason == REPEATED_HEADER:
+            headers.append(row.place)
+        else:
             raise DataError(f"{row.place}: {row.reason}")
-        yield row
-    if row is None:
+    if headers:
+        log.warning(
+            "Repeats of the header, which are left out: %d, the first at %s.", len(headers), headers[0]
+        )
+    if is_empty:
         raise DataError(f"{', '.join(inputs)}: no rows.")
 
 

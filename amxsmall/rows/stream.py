@@ -17,6 +17,7 @@ class TextStream:
     def __init__(self, chunks: Iterator[bytes], options: ReadOptions) -> None:
         self.damage: str | None = None  # Why the text ended early, if it did.
         self.line = 1  # Of the first character not yet taken.
+        self.cr_ends_lines = True  # For whoever has seen the first lines to set.
         self._chunks = self._decode(chunks, options)
         self._held, self._start = "", 0
         if self.peek(1) == "\ufeff":
@@ -35,8 +36,8 @@ class TextStream:
     def take(self, size: int) -> str:
         text = self.peek(size)
         self._start += len(text)
-        self.line += count_line_ends(text)
-        if text.endswith("\r") and self.peek(1) == "\n":
+        self.line += count_line_ends(text) if self.cr_ends_lines else text.count("\n")
+        if self.cr_ends_lines and text.endswith("\r") and self.peek(1) == "\n":
             self.line -= 1  # The other half of this CRLF will count.
         return text
 

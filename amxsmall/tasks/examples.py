@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from amxsmall.errors import DataError
-from amxsmall.rows.fields import fold, tried_first
+from amxsmall.rows.fields import TEXT_FIELDS, fold, tried_first
+from amxsmall.rows.labelled.reader import labelled_rows
 from amxsmall.rows.options import NO_FLAGS, ReadOptions
 from amxsmall.rows.paths import Inputs, input_names
-from amxsmall.rows.reader import Row, placed, sound_rows
-from amxsmall.rows.row import split_place
+from amxsmall.rows.reader import Row, placed
 from amxsmall.tasks import trainable
 from amxsmall.tasks.loading import task_named
 from amxsmall.tasks.shared.inputs import InputFields, as_names, choose_fields
@@ -39,7 +39,7 @@ def read_examples(
     files: Sequence[str], options: ReadOptions, named: Fields, likely: Fields, task: str | None = None
 ) -> Examples:
     """`named` fields must be there. `likely` ones are tried before the usual names."""
-    rows = [inner for row in sound_rows(files, options) for inner in unnested(row)]
+    rows = _rows(files, options, named, likely, task)
     flags = _FLAGS if options.has_flags else {}
     if task is None:
         task, found = _claimed(rows, options, named)
@@ -76,19 +76,13 @@ def read_questions(files: Inputs) -> list[Question]:
     ]
 
 
-def unnested(row: Row) -> list[Row]:
-    """SQuAD's own files are one object, of articles of paragraphs of questions. Places count questions."""
-    match row.fields:
-        case {"data": [{"paragraphs": _}, *_] as articles}:
-            try:
-                paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
-                asked = [{"context": x["context"], **question} for x in paragraphs for question in x["qas"]]
-            except (KeyError, TypeError) as error:
-                raise DataError(
-                    f"{row.place}: it begins like a file of SQuAD's, but is not ({error!r})."
-                ) from None
-            return [Row(fields, f"{split_place(row.place)[0]}:{n}") for n, fields in enumerate(asked, 1)]
-    return [row]
+def _rows(
+    files: Sequence[str], options: ReadOptions, named: Fields, likely: Fields, task: str | None
+) -> list[Row]:
+    tasks = [task] if task else trainable().values()
+    usual = [field for name in tasks for field in task_named(name).answer_fields]
+    texts = as_names(named.text) or [*as_names(likely.text), *TEXT_FIELDS]
+    return labelled_rows(files, options, texts, named.label, tried_first(likely.label, usual))
 
 
 def _claimed(rows: Sequence[Row], options: ReadOptions, named: Fields) -> tuple[str, str | None]:

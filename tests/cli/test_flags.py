@@ -12,10 +12,14 @@ from amxsmall.cli.main import build_parser
 DOCS = Path(__file__).parents[2] / "docs"
 
 READING = """
-    --format=csv|tsv|jsonl|json|text|document|parquet|wet --encoding=NAME --delimiter=CHAR --header-line=N
-    --no-partitions
+    --format=csv|tsv|jsonl|json|text|document|parquet|wet|xlsx|conll|fasttext|folders --encoding=NAME
+    --delimiter=CHAR --quoting=double|backslash|none --header-line=N --columns=NAMES --sheet=NAME
+    --no-partitions --with-source
 """
-FIELDS = "--text=FIELD --label=FIELD --question-field=FIELD"
+FIELDS = """
+    --text=FIELD --label=FIELD --question-field=FIELD --label-columns=NAMES --label-separator=TEXT
+    --label-names=NAMES --offsets=characters|inclusive|utf16|utf8|crlf
+"""
 PREDICTING = "--precision=fp32|bf16|int8 --no-cascade --min-confidence=P"
 RECIPE = "RECIPE -o/--output=MODEL! --data=FOLDER --work=FOLDER --threads=N"
 TEACHER = """

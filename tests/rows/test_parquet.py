@@ -34,6 +34,8 @@ def test_folders_give_columns(read):
     name, content = "a=x%2Fy%3D é/b=__HIVE_DEFAULT_PARTITION__/text=no/c=1.parquet", stored({"text": ["a"]})
     assert read(name, content) == [{"text": "a", "a": "x/y= é", "b": None}]
     assert read(name, content, partitions=False) == [{"text": "a"}]
+    source = {"source_file": name, "source_line": 1}
+    assert read(name, content, with_source=True) == [{"text": "a", "a": "x/y= é", "b": None} | source]
     assert read(name, stored({"text": pa.array([], pa.string())})) == []
 
 

@@ -163,6 +163,45 @@ def test_json_arrays(read):
     assert first == {"a": 1} and "cut short" in cut
 
 
+@pytest.mark.parametrize("gap", ["\n", " "])
+@pytest.mark.parametrize("broken", ['{"a": 2', '{"a": {"b": 2', '{"a": [2}', '{"a": 2,', "7"])
+def test_a_broken_item_spares_the_rest_of_an_array(read, broken, gap):
+    first, reject, *rest = read("a.json", f",{gap}".join(['[{"a": 1}', broken, '{"a": 3}', '{"a": 4}]']))
+    assert [first, *rest] == [{"a": 1}, {"a": 3}, {"a": 4}] and reject.startswith("a.json:")
+
+
+def test_other_faults_of_an_array(read):
+    assert read("a.json", '[{"a": "1},\n{"a": 2}\n{"a": 3}]\n[{"a": 4}]')[1:] == [{"a": n} for n in (2, 3, 4)]
+    assert "the rest of the file is unread" in read("a.json", '[{"a": [1,\n{"a": 2},\n{"a": 3}]')[0]
+
+
+def test_indented_objects(read):
+    assert read("a.json", "".join(json.dumps(row, indent=2) for row in TABLE)) == TABLE
+    assert read("a.json", '{"v": 2, "data": [\n{"a": 1}\n]}') == [{"v": 2, "data": [{"a": 1}]}]
+    assert read("a.jsonl", '{"a": 1,\n{"a": 2}\n')[1:] == [{"a": 2}]
+
+
+@pytest.mark.parametrize("depth", [256, 257, 5000])
+def test_json_is_read_to_a_stated_depth(read, depth):
+    (row,) = read("a.jsonl", '{"k":' * depth + "1" + "}" * depth)
+    assert isinstance(row, dict) if depth == 256 else row == "a.jsonl:1: JSON that nests more than 256 deep"
+
+
+def test_rows_can_say_where_they_are_from(read):
+    def source(name, line):
+        return {"source_file": name, "source_line": line}
+
+    rows = read("a.txt", "one\rline\n\n\ntwo\r\n", with_source=True)
+    assert rows == [{"text": "one\rline"} | source("a.txt", 1), {"text": "two"} | source("a.txt", 4)]
+    assert read("a.txt", "one\rtwo\r") == read("a.txt", "one\r\r\ntwo") == [{"text": "one"}, {"text": "two"}]
+    assert (
+        "leave out --with-source"
+        in read("a.jsonl", '{ }\n{"n": 1.0e1}\n{"source_line": 1}', with_source=True)[2]
+    )
+    spelt = [row.json for row in list(read_rows("a.jsonl", ReadOptions(with_source=True)))[:2]]
+    assert list(map(json.loads, spelt)) == [source("a.jsonl", 1), {"n": 10} | source("a.jsonl", 2)]
+
+
 def test_plain_text(read):
     content = "one\x0cline\u2028still\r\n\n two \n"
     assert read("a.txt", content) == [{"text": "one\x0cline\u2028still"}, {"text": " two "}]
@@ -173,17 +212,17 @@ def serialise(format, rows, newline):
     """The file's bytes, and the line on which each row begins. A row is its text and its fault, if any."""
     head, pieces = {"csv": "id,text" + newline, "json": "["}.get(format, ""), []
     for i, (text, fault) in enumerate(rows):
-        text = {"too long": (text + "x") * 401, "bad bytes": text + "§"}.get(fault, text)
+        text = {"too long": text + "x" * 401 + text, "bad bytes": text + "§"}.get(fault, text)
         if format == "csv":
             csv.writer(record := io.StringIO()).writerow([i, text, *["extra"] * (fault == "broken")])
             piece = record.getvalue().removesuffix("\r\n")
         else:
-            indent, comma = (1, ",") if format == "json" else (None, "")
+            indent, comma = {"json": (1, ","), "ndjson": (1, "")}.get(format, (None, ""))
             piece = json.dumps({"id": str(i), "text": text}, indent=indent, ensure_ascii=False) + comma
             piece = piece.replace(":", "") if fault == "broken" else piece
         pieces.append(piece + newline)
     before = [head + "".join(pieces[:i]) for i in range(len(pieces))]
-    lines = [len(io.StringIO(text + "x", newline="").readlines()) for text in before]
+    lines = [text.count("\n") + 1 for text in before]
     content = head + "".join(pieces)
     content = content.rstrip(",\r\n") + "]" if format == "json" else content
     return content.encode().replace("§".encode(), b"\xff"), lines
@@ -192,7 +231,7 @@ def serialise(format, rows, newline):
 faults = st.sampled_from([None, None, None, "too long", "bad bytes", "broken"])
 
 
-@pytest.mark.parametrize("format", ["csv", "jsonl", "json"])
+@pytest.mark.parametrize("format", ["csv", "jsonl", "json", "ndjson"])
 @given(
     rows=st.lists(st.tuples(st.text('a é,"\r\n\\[]{}', max_size=40), faults), max_size=12),
     newline=st.sampled_from(["\n", "\r\n"]),
@@ -209,7 +248,7 @@ def test_every_row_comes_whole_or_is_rejected_with_its_line_wherever_the_cuts_fa
         patch.multiple(blocks, BLOCK_SIZE=block_size, MAX_ROW_CHARACTERS=400),
         patch.object(compression, "CHUNK_BYTES", chunk_bytes),
     ):
-        found = list(read_rows([str(path)]))
+        found = list(read_rows([str(path)], ReadOptions(quoting="double")))
     assert [row.place for row in found] == [f"{path}:{line}" for line in lines]
     expected = [None if fault else {"id": str(i), "text": text} for i, (text, fault) in enumerate(rows)]
     assert [None if isinstance(row, Reject) else row.fields for row in found] == expected
@@ -257,7 +296,7 @@ def test_folders_and_globs(tmp_path, caplog):
 
 
 def test_a_folder_gives_its_data_once(save, tmp_path, caplog):
-    for name in "README.txt", "manifest.json", "dataset_info.json", "out.csv.rejects.jsonl":
+    for name in "README.txt", "manifest.json", "dataset_info.json", "out.csv.rejects.jsonl", "source.xlsx":
         save(f"in/{name}", '{"text": "not data"}')
     save("in/a/1.txt", "one")
     (tmp_path / "in/latest").symlink_to("a")

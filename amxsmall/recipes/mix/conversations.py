@@ -7,10 +7,10 @@ from typing import Any
 from amxsmall.errors import DataError
 from amxsmall.rows.cells import unpacked
 from amxsmall.rows.fields import PASSAGE_FIELDS, PROMPT_FIELDS, field_value, has_field, text_of
+from amxsmall.rows.labelled.exports import unnested
 from amxsmall.rows.reader import Row, placed
 from amxsmall.rows.writer import as_text
 from amxsmall.tasks.answering.task import ANSWER_FIELDS, answers_of
-from amxsmall.tasks.examples import unnested
 
 MESSAGE_FIELDS = ("messages", "conversations")
 CONTEXT_FIELDS = ("context", "passage", "input")

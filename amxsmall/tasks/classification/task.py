@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 from collections import Counter
 from collections.abc import Sequence
 from numbers import Number
@@ -11,6 +10,7 @@ from typing import Any
 from amxsmall.errors import DataError
 from amxsmall.rows.cells import unguarded, unpacked
 from amxsmall.rows.fields import field_value, whole_characters
+from amxsmall.rows.labelled.labels import unjoined
 from amxsmall.tasks.classification.classifier import Classifier
 from amxsmall.tasks.classification.labels import are_flags
 from amxsmall.tasks.classification.soft_labels import checked_probabilities
@@ -36,7 +36,7 @@ class Classification(Task):
     def answers(self, column: Column, inputs: Sequence[Any]) -> list[Any]:
         if column.holds_spans():
             raise DataError(f"{column.file}: {column.field!r} holds spans, but the model is a classifier.")
-        return read_labels(column.filled(), column.places, column.field)
+        return read_labels(column.filled(), column.places, column.field, column.options.label_separator)
 
     def fit_arguments(self, column: Column) -> dict[str, Any]:
         rows = [_probabilities(field_value(row.fields, "probabilities"), row.place) for row in column.rows]
@@ -46,10 +46,14 @@ class Classification(Task):
         return label_tables(scores)
 
 
-def read_labels(values: Sequence[Any], places: Sequence[str], field: str) -> list[str | list[str]]:
+def read_labels(
+    values: Sequence[Any], places: Sequence[str], field: str, separator: str | None = None
+) -> list[str | list[str]]:
     """From unpacked values. Always text, so that 1 in a JSON file and 1 in a CSV file are one label."""
     if are_flags(values):
-        raise DataError(f"{places[0]}: {field!r} holds a 0 or 1 for every label. {LIST_ADVICE}")
+        raise DataError(
+            f"{places[0]}: {field!r} holds a 0 or 1 for every label. Name them with --label-names."
+        )
     has_lists = any(isinstance(value, list) for value in values)
     labels: list[str | list[str]] = []
     for value, place in zip(values, places, strict=True):
@@ -61,9 +65,9 @@ def read_labels(values: Sequence[Any], places: Sequence[str], field: str) -> lis
             raise DataError(f"{place}: other rows hold lists, but {name!r:.40} is not one. {LIST_ADVICE}")
         labels.append(unguarded(name) if field.endswith("predicted_label") else name)
 
+    labels = labels if separator else unjoined(labels)
     counts = Counter(name for row in labels for name in ([row] if isinstance(row, str) else row))
     warn_of_twins(counts)
-    _warn_of_joined(counts)
     lone = sum(count == 1 for count in counts.values())
     if lone > max(MANY_LONE_LABELS, len(labels) / 2):
         log.warning("%d labels occur only once. Check that %r is the label field.", lone, field)
@@ -90,12 +94,3 @@ def _probabilities(value: Any, place: str) -> dict[str, float] | None:
         return None
     chances = {_name(name, place): p for name, p in value.items() if p is not None}
     return dict(checked_probabilities(chances, place))
-
-
-def _warn_of_joined(counts: Counter[str]) -> None:
-    """`a, b` may be one label's name, so it is never split. It is suspect if `a` and `b` are labels too."""
-    parts_of = {name: set(re.split(r"[,;|]", name)) for name in counts}
-    parts_of = {name: {part.strip(" '\"[](){}") for part in parts} - {""} for name, parts in parts_of.items()}
-    alone = {part for parts in parts_of.values() if len(parts) == 1 for part in parts}
-    if joined := [name for name, parts in parts_of.items() if len(parts) > 1 and parts <= alone]:
-        log.warning("%r counts as one label (%d like this). %s", joined[0], len(joined), LIST_ADVICE)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from amxsmall.rows.fields import fold
+from amxsmall.rows.labelled.offsets import in_characters
 from amxsmall.tasks.extraction.extractor import Extractor
 from amxsmall.tasks.extraction.spans import Span, checked_spans, confidence_of
 from amxsmall.tasks.shared.metrics import Scores
@@ -28,7 +29,9 @@ class Extraction(Task):
         return fold(column.field) in SPAN_FIELDS or column.holds_spans()
 
     def answers(self, column: Column, inputs: Sequence[Any]) -> list[Any]:
-        marked = column.filled("Write [] for no spans in")
+        marked = in_characters(
+            inputs, column.filled("Write [] for no spans in"), column.places, column.options
+        )
         rows = list(map(checked_spans, inputs, marked, column.places))
         warn_of_twins(name for spans in rows for *_, name in spans)
         return [list(map(_with_confidence, spans, given)) for spans, given in zip(rows, marked, strict=True)]

@@ -1,0 +1,114 @@
+"""The ways in which files spell the labels of a text."""
+
+import logging
+import shlex
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+from amxsmall.errors import DataError
+from amxsmall.rows.cells import unpacked
+from amxsmall.rows.fields import choose_field, field_value
+from amxsmall.rows.options import ReadOptions
+from amxsmall.rows.parquet import class_names
+from amxsmall.rows.paths import FileName
+from amxsmall.rows.row import Row, split_place
+
+log = logging.getLogger(__name__)
+
+_BITS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
+
+
+def one_or_list(names: Any) -> Any:
+    """So that rows which each have one label train a classifier of one label."""
+    return names[0] if isinstance(names, list) and len(names) == 1 else names
+
+
+def as_names(rows: Sequence[Row], values: list[Any], field: str, options: ReadOptions) -> list[Any]:
+    """A value that needs no change is handed back as it is."""
+    values = list(map(_from_object, values))
+    if (mark := options.label_separator) not in (None, "none"):
+        values = [value if isinstance(value, list) else _split(value, mark) for value in values]
+    if not (names := options.label_names):
+        if stored := stored_names(rows[0], field):
+            flag = shlex.quote(",".join(stored))
+            log.info("The labels are numbers. --label-names %s gives them their names.", flag)
+        return values
+    if all(
+        isinstance(bits, list) and len(bits) == len(names) and None not in map(_bit, bits) for bits in values
+    ):
+        return [one_or_list([x for x, bit in zip(names, bits, strict=True) if _bit(bit)]) for bits in values]
+    return [named(value, names, row.place) for row, value in zip(rows, values, strict=True)]
+
+
+def unjoined(labels: list[str | list[str]]) -> list[str | list[str]]:
+    """`a, b` may be one label's name, so it is only pointed out, if `a` and `b` are labels too.
+
+    Then `a#b` is split, since it is how doccano writes two labels in a table.
+    """
+    names = dict.fromkeys(name for row in labels for name in ([row] if isinstance(row, str) else row))
+    for mark in "#,;|/+":
+        parts_of = {name: {part.strip(" '\"[](){}") for part in name.split(mark)} - {""} for name in names}
+        alone = {part for parts in parts_of.values() if len(parts) == 1 for part in parts}
+        if not (joined := [name for name, parts in parts_of.items() if len(parts) > 1 and parts <= alone]):
+            continue
+        if mark == "#":
+            log.info(
+                "%r and its like are several labels; --label-separator none keeps them whole.", joined[0]
+            )
+            return [_split(row, mark) if isinstance(row, str) else row for row in labels]
+        advice = f"--label-separator {mark!r} makes several of it"
+        log.warning("%r counts as one label (%d like this). %s.", joined[0], len(joined), advice)
+    return labels
+
+
+def named(value: Any, names: Sequence[str], place: str) -> Any:
+    """A number, or a list of them, as names."""
+    if isinstance(value, list):
+        return [named(item, names, place) for item in value]
+    if value is None:
+        return None
+    if not (number := str(value).removesuffix(".0")).isdecimal() or int(number) >= len(names):
+        raise DataError(f"{place}: there are names for 0 to {len(names) - 1}, but none for {value!r:.40}.")
+    return names[int(number)]
+
+
+def stored_names(row: Row, field: str) -> list[str] | None:
+    file, _ = split_place(row.place)
+    return class_names(file, field) if FileName.of(file).format == "parquet" else None
+
+
+def gather_columns(rows: Sequence[Row], columns: Sequence[str] | None) -> None:
+    """Give each row a `label`, from a column of 0 or 1 for each. Without `columns`, from all there are."""
+    if columns:
+        columns = [choose_field(rows, name, (), "--label-columns") for name in columns]
+    else:
+        columns = [x for x in rows[0].fields if all(_bit(row.fields.get(x)) is not None for row in rows)]
+        if len(columns) < 2:
+            return
+        log.info("The labels are the columns %s; --label-columns chooses others.", ", ".join(columns))
+    for row in rows:
+        cells = {name: field_value(row.fields, name) for name in columns}
+        # In a sheet, the cell of a label that does not apply is often left blank.
+        if wrong := [name for name, cell in cells.items() if cell not in (None, "") and _bit(cell) is None]:
+            raise DataError(f"{row.place}: {wrong[0]!r} must be 0 or 1, not {cells[wrong[0]]!r:.40}.")
+        row.fields["label"] = one_or_list([name for name, cell in cells.items() if _bit(cell)])
+
+
+def _from_object(value: Any) -> Any:
+    """Label Studio's `choices`, or spaCy's `cats`, which have a number from 0 to 1 for each label."""
+    found = one_or_list(unpacked(f"[{value}]")) if isinstance(value, str) and value[0] == "{" else value
+    match found:
+        case {"choices": list() as names}:
+            return one_or_list(names)
+        case dict() if all(x is None or (isinstance(x, Real) and 0 <= float(x) <= 1) for x in found.values()):
+            return one_or_list([name for name, share in found.items() if (share or 0) >= 0.5])
+    return value
+
+
+def _split(value: Any, mark: Any) -> list[str]:
+    return [] if value is None else [name for name in map(str.strip, str(value).split(mark)) if name]
+
+
+def _bit(value: Any) -> bool | None:
+    return _BITS.get(str(value).strip().lower())
