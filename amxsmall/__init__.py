@@ -6,6 +6,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Classifier": "amxsmall.tasks.classification.classifier",
+    "Scorer": "amxsmall.tasks.scoring.scorer",
+    "Embedder": "amxsmall.tasks.embedding.embedder",
     "Extractor": "amxsmall.tasks.extraction.extractor",
     "Answerer": "amxsmall.tasks.answering.answerer",
     "Generator": "amxsmall.tasks.generation.generator",

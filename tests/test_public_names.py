@@ -52,6 +52,12 @@ PUBLIC = {
             "save(path)",
             "task",
         ],
+        f"Scorer(*, {SETTINGS}, cascade=True)": [FIT, *METHODS, "predict(X)"],
+        "Embedder(*, start='base', precision='int8', labels=None)": [
+            *METHODS,
+            *("fit(X=None, y=None)", "transform(X)", "fit_transform(X, y=None)"),
+            *("predict(X)", "predict_proba(X)", "classes_"),
+        ],
         "load(name_or_folder)": [],
         "AmxsmallError": [],
         "run_corpus(model, inputs, output, settings=None)": [],
@@ -149,7 +155,7 @@ def test_a_package_exports_these_names_with_these_signatures(package):
         assert [spelt(getattr(module, name_in(entry)), one) for one in inner] == inner
 
 
-@pytest.mark.parametrize("entry", list(PUBLIC["amxsmall"])[:4], ids=name_in)
+@pytest.mark.parametrize("entry", list(PUBLIC["amxsmall"])[:6], ids=name_in)
 def test_a_model_shows_nothing_that_is_not_listed(entry):
     kind = getattr(amxsmall, name_in(entry))
     shown = {name for name in dir(kind) if name[0] != "_"} - set(inspect.signature(kind).parameters)

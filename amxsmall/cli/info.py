@@ -57,10 +57,8 @@ def _model_figures(name: str) -> dict[str, Any]:
             "block": experts.block,
             "routing": experts.routing,
         }
-    if stored.task != folder.ENCODER:
-        model = from_stored(stored, name)
-        figures |= task_named(model.task).figures(model)
-    return figures
+    model = from_stored(stored, name)
+    return figures | task_named(model.task).figures(model)
 
 
 def _shown(value: Any) -> str:

@@ -15,7 +15,9 @@ class Registration(NamedTuple):
 TASKS = {
     "classification": Registration("amxsmall.tasks.classification.task:Classification", "labels"),
     "extraction": Registration("amxsmall.tasks.extraction.task:Extraction", "spans"),
+    "scoring": Registration("amxsmall.tasks.scoring.task:Scoring", "score"),
     "answering": Registration("amxsmall.tasks.answering.task:Answering", "answers"),
+    "encoder": Registration("amxsmall.tasks.embedding.task:Embedding"),
     "generation": Registration("amxsmall.tasks.generation.task:Generation"),
 }
 

@@ -6,7 +6,6 @@ from typing import Any
 from amxsmall.errors import ModelError, UsageError
 from amxsmall.model import folder
 from amxsmall.tasks import TASKS
-from amxsmall.tasks.embedding.predictor import VectorPredictor
 from amxsmall.tasks.shared.estimator import Estimator, predictor_of
 from amxsmall.tasks.shared.predictor import Predictor
 from amxsmall.tasks.shared.task import Task
@@ -23,10 +22,7 @@ def load(name_or_folder: folder.Location) -> Any:
 
 def open_predictor(name_or_folder: folder.Location) -> Predictor:
     """Any model that adds fields to rows."""
-    stored = folder.load(name_or_folder)
-    if stored.task == folder.ENCODER:
-        return VectorPredictor(stored)
-    model = from_stored(stored, name_or_folder)
+    model = load(name_or_folder)
     if not isinstance(model, Estimator):
         raise UsageError(
             f"{name_or_folder} is a language model, which writes text and labels no rows. To ask a "
@@ -37,13 +33,8 @@ def open_predictor(name_or_folder: folder.Location) -> Predictor:
 
 
 def from_stored(stored: folder.Stored, name_or_folder: folder.Location) -> Any:
-    if stored.task == folder.ENCODER:
-        raise ModelError(
-            f"{name_or_folder} is a starting point with no task yet. "
-            f"Train it first: amxsmall train FILE --from {name_or_folder} -o MODEL"
-        )
     try:
-        return task_named(stored.task).restore(stored)
+        return task_named(stored.task).restore(stored, name_or_folder)
     except ModelError as error:  # From a part that does not know its folder.
         raise ModelError(f"{folder.locate(name_or_folder)}: {error}") from error
     except (ValueError, LookupError, TypeError) as error:

@@ -33,7 +33,7 @@ COMMANDS = {
     "train": f"""
         FILE... -o/--output=MODEL! {FIELDS} {READING} --validation=FILE --from=MODEL
         --preset=small|paper|small-moe|paper-moe --epochs=N --learning-rate=RATE --seed=N --threads=N
-        --training-precision=fp32|bf16 --false-answers=SHARE --task=labels|spans|answers
+        --training-precision=fp32|bf16 --false-answers=SHARE --task=labels|spans|score|answers
     """,
     "eval": f"MODEL FILE... {FIELDS} {READING} {PREDICTING} --labels=NAMES",
     "run": f"""

@@ -158,8 +158,7 @@ def test_bad_input_gives_one_line_and_keeps_the_old_model(
     assert {path: path.read_bytes() for path in (tmp_path / "m").iterdir()} == before
 
 
-def test_base_must_be_trained_before_it_is_run(call):
-    assert "--from base" in call("run", "base", TICKETS, "-o", "out.jsonl", status=1)
+def test_base_is_an_encoder(call):
     assert call("info", "base", "--json")["task"] == "encoder"
 
 

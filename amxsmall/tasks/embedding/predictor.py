@@ -10,13 +10,16 @@ from amxsmall.model.chunks import Chunks
 from amxsmall.model.folder import Stored
 from amxsmall.tasks.classification.labels import Labels
 from amxsmall.tasks.classification.predictor import label_annotations, label_fields
+from amxsmall.tasks.classification.scores import label_scores
 from amxsmall.tasks.shared.annotation import (
     Annotations,
     FieldKind,
     PredictionOptions,
     Vector,
     described_labels,
+    rounded,
 )
+from amxsmall.tasks.shared.metrics import Scores
 from amxsmall.tasks.shared.predictor import Predictor, blocks, mean_states
 
 PROJECTION = "projection"  # A head that maps states to the space of the encoder's teacher.
@@ -49,8 +52,14 @@ class VectorPredictor(Predictor):
         vectors_ND, tokens = self.vectors(texts, options.precision)
         if not options.labels:
             return Annotations({"embedding": vectors_ND.astype(float).round(DECIMALS).tolist()}, tokens)
-        labels, p_NC = self.chances(vectors_ND, options)
-        return label_annotations(labels, p_NC, options, tokens)
+        return label_annotations(self.labels(options), self.chances(vectors_ND, options), options, tokens)
+
+    def evaluate(
+        self, texts: Sequence[str], true: Sequence[frozenset[Any]], options: PredictionOptions
+    ) -> Scores:
+        labels, p_NC = self.labels(options), self.chances(self.vectors(texts, options.precision)[0], options)
+        predicted = [frozenset(names) for names in labels.named(p_NC)]
+        return label_scores(texts, true, predicted, rounded(labels.confidence(p_NC)))
 
     def vectors(self, texts: Sequence[str], precision: str) -> tuple[np.ndarray, int]:
         """(N, width), and the tokens read."""
@@ -64,8 +73,11 @@ class VectorPredictor(Predictor):
         vectors_ND /= np.maximum(np.linalg.norm(vectors_ND, axis=1, keepdims=True), 1e-12)
         return vectors_ND, tokens
 
-    def chances(self, vectors_ND: np.ndarray, options: PredictionOptions) -> tuple[Labels, np.ndarray]:
-        """The options' labels, sorted, and each one's share for each text."""
+    def labels(self, options: PredictionOptions) -> Labels:
+        return Labels(sorted(name for name, _ in described_labels(options.labels)), multi_label=False)
+
+    def chances(self, vectors_ND: np.ndarray, options: PredictionOptions) -> np.ndarray:
+        """The share of each of the `labels` for each text."""
         described = sorted(described_labels(options.labels))
         key, last = (described, options.precision, backend.current().name), self._last_labels
         if last is None or last[0] != key:
@@ -73,8 +85,7 @@ class VectorPredictor(Predictor):
             last = self._last_labels = key, self.vectors(phrases, options.precision)[0]
         # Not a matrix product, whose rounding depends on the number of rows.
         cosines_NC = np.stack([(vectors_ND * label_D).sum(axis=1) for label_D in last[1]], axis=1)
-        labels = Labels([name for name, _ in described], multi_label=False)
-        return labels, labels.probabilities(SHARPNESS * cosines_NC)
+        return self.labels(options).probabilities(SHARPNESS * cosines_NC)
 
 
 def _phrase(name: str, description: str) -> str:

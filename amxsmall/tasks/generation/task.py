@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from amxsmall.model.folder import Stored
+from amxsmall.model.folder import Location, Stored
 from amxsmall.model.language import LanguageModel
 from amxsmall.tasks.answering.task import Answering
 from amxsmall.tasks.generation.generator import Generator
@@ -19,7 +19,7 @@ class Generation(Answering):
         ("loop_rate", "loop rate"),
     )
 
-    def restore(self, stored: Stored) -> Generator:
+    def restore(self, stored: Stored, name_or_folder: Location) -> Generator:
         return Generator(LanguageModel.from_stored(stored))
 
     def saved_fields(self, model: Generator) -> Fields:

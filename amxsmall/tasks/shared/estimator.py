@@ -43,7 +43,7 @@ class Estimator(Generic[P]):
         fields = {"text_field": self.text_field, "label_field": self.label_field}
         if self.question_field:
             fields["question_field"] = self.question_field
-        settings = {name: _plain(value) for name, value in self.get_params().items()}
+        settings = self._saved_settings()
         folder.save(replace(stored, details=stored.details | fields | {"settings": settings}), path)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -81,6 +81,9 @@ class Estimator(Generic[P]):
         if self._predictor is None:
             raise not_fitted(f"this {type(self).__name__} is untrained. Call fit, or amxsmall.load.")
         return self._predictor
+
+    def _saved_settings(self) -> dict[str, Any]:
+        return {name: _plain(value) for name, value in self.get_params().items()}
 
     def _options(self) -> PredictionOptions:
         """Those of the settings that the predictor takes."""

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from amxsmall.errors import DataError
-from amxsmall.model.folder import Stored
+from amxsmall.model.folder import Location, Stored
 from amxsmall.rows.cells import unpacked
 from amxsmall.rows.fields import choose_field, field_value, fold, has_field
 from amxsmall.rows.options import ReadOptions
@@ -103,7 +103,7 @@ class Task:
         """What follows the headline."""
         return []
 
-    def restore(self, stored: Stored) -> Any:
+    def restore(self, stored: Stored, name_or_folder: Location) -> Any:
         """The model that was saved."""
         return restored(self.model, stored)
 

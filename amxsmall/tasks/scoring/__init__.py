@@ -1,0 +1,1 @@
+"""A number for each text, such as its quality or its stars."""

@@ -1,0 +1,131 @@
+"""Training a scorer, and calling it from Python."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from amxsmall.autograd import Tensor
+from amxsmall.errors import DataError
+from amxsmall.model.chunks import Chunks, Reading
+from amxsmall.model.folder import Location, Stored
+from amxsmall.model.network import Network
+from amxsmall.model.weights import new_head
+from amxsmall.tasks.classification.ngram_model import NgramModel
+from amxsmall.tasks.scoring.predictor import ScorePredictor, network_scores
+from amxsmall.tasks.scoring.scores import pearson
+from amxsmall.tasks.scoring.stacking import Scale, Stacking
+from amxsmall.tasks.shared.arguments import as_answers, as_texts, check_varied
+from amxsmall.tasks.shared.estimator import FineTuned
+from amxsmall.tasks.shared.fine_tuning import Hyperparameters
+from amxsmall.tasks.shared.objective import Labelled, Objective, Setup
+from amxsmall.tasks.shared.predictor import HEAD, example_means
+from amxsmall.tasks.shared.starting import choose_start
+
+PRETRAINED = Hyperparameters(rate=3e-3, embedding_rate=3, token_dropout=0.1, channel_dropout=0.1, effort=3000)
+NEW = Hyperparameters(rate=2e-3, embedding_rate=10, token_dropout=0.1, channel_dropout=0.15, effort=3600)
+LARGEST = 1e100  # Squares of scores must be finite.
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Scorer(FineTuned[ScorePredictor]):
+    """Gives each text a number, on the scale of those that it was trained on. See docs/python.md.
+
+    X holds texts, and y a number for each.
+    """
+
+    task = "scoring"
+    _predictor_type = ScorePredictor
+    _estimator_type = "regressor"  # What scikit-learn read before it had tags.
+
+    cascade: bool = True
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The network reads every text: only a run that filters by the score can skip some."""
+        return self._fitted().predictions(as_texts(X), self._options()).score_N
+
+    def score(self, X: Any, y: Any) -> float:
+        """R squared, as for scikit-learn's regressors. It is NaN if y does not vary."""
+        r2 = self.evaluate(X, y)["r2"]
+        return np.nan if r2 is None else r2
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import RegressorTags
+
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        return tags
+
+    def _objective(self, X: Any, y: Any) -> "ScoreObjective":
+        return ScoreObjective(X, y)
+
+    def _labelled(self, X: Any, y: Any) -> Labelled:
+        return _labelled(X, y)
+
+
+class ScoreObjective(Objective[ScorePredictor]):
+    """Squared error, in standard units, so that the same rates suit scores of any scale."""
+
+    def __init__(self, X: Any, y: Any) -> None:
+        self.rows = texts, scores = _labelled(X, y)
+        if min(scores) == max(scores) or not np.std(scores):
+            raise DataError(f"Every row has the score {scores[0]:g}, so there is nothing to learn.")
+        check_varied(texts)
+        self._scale, self._stacking = Scale(float(np.mean(scores)), float(np.std(scores))), Stacking()
+        self._targets_N1 = self._scale.standard(scores).astype(np.float32)[:, None]
+
+    def checked_validation(self, X: Any, y: Any) -> Labelled:
+        rows = _labelled(X, y)
+        if len(set(rows.answers)) < 2:
+            raise DataError("Every validation row has the same score, so there is nothing to judge by.")
+        return rows
+
+    def set_up(self, start: Location | None, preset: str | None, seed: int) -> Setup:
+        body = choose_start(start, preset, self.rows.inputs, seed)
+        body.weights.update(new_head(HEAD, body.config.width, 1, np.random.default_rng(seed)))
+        self._check_chunks = Chunks(body.tokenizer.encode(self.validation.inputs), body.tokenizer.start_id)
+        self._check_N = self._scale.standard(self.validation.answers)
+        suited = PRETRAINED if body.pretrained else NEW
+        return Setup(body, body.chunks(self.rows.inputs), self._loss, suited)
+
+    def can_judge(self) -> bool:
+        return len(set(self.validation.answers)) > 1
+
+    def judge(self, network: Network) -> tuple[float, int]:
+        """A correlation, since calibration will mend the scale and the offset."""
+        correlation = pearson(network_scores(network, self._check_chunks), self._check_N)
+        return max(0.0, correlation or 0.0), len(self._check_N)
+
+    def fit_first_tier(self, wanted_N: np.ndarray, seed: int) -> None:
+        texts = self.rows.where(wanted_N).inputs
+        self._ngrams = NgramModel.fit(texts, self._targets_N1[wanted_N], seed=seed, regression=True)
+
+    def calibrate(self, network: Network) -> None:
+        ngrams_N = self._ngrams.scores(self.validation.inputs)[:, 0].astype(float)
+        self._stacking = Stacking.fit(network_scores(network, self._check_chunks), ngrams_N, self._check_N)
+
+    def predictor(self, network: Stored) -> ScorePredictor:
+        return ScorePredictor.of(network, self._scale, self._stacking, self._ngrams)
+
+    def _loss(
+        self, network: Network, states_TD: Tensor, read: Reading, text_B: np.ndarray, example_K: np.ndarray
+    ) -> Tensor:
+        error_B1 = network.head(example_means(states_TD, read, example_K), HEAD) - self._targets_N1[text_B]
+        return (error_B1 * error_B1).mean()
+
+
+def is_score(value: Any) -> bool:
+    return isinstance(value, Real | Decimal | np.bool_) and value == value and -LARGEST < value < LARGEST
+
+
+def _labelled(X: Any, y: Any) -> Labelled:
+    texts = as_texts(X)
+    scores = as_answers(y, "scores", texts)
+    for row, score in enumerate(scores):
+        if not is_score(score):
+            raise DataError(
+                f"scores[{row}] is {score!r:.40}, not a finite number. Drop the row, or score it."
+            )
+    return Labelled(texts, list(map(float, scores)))
