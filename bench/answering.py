@@ -16,7 +16,8 @@ from pathlib import Path
 
 import amxsmall
 from amxsmall.corpus.runner import run_corpus
-from amxsmall.corpus.settings import Model, RunSettings
+from amxsmall.corpus.settings import RunSettings
+from amxsmall.stages.models import Model
 from amxsmall.tasks.examples import Question, read_questions
 
 SAMPLE = 1000

@@ -25,7 +25,8 @@ from pathlib import Path
 from sets import read_split
 
 from amxsmall.corpus.runner import run_corpus
-from amxsmall.corpus.settings import Model, RunSettings
+from amxsmall.corpus.settings import RunSettings
+from amxsmall.stages.models import Model
 from amxsmall.tasks.shared.annotation import PredictionOptions
 
 BATCH_ROWS = 2000

@@ -20,10 +20,11 @@ import numpy as np
 import speed_setup as setup
 
 from amxsmall.corpus.runner import run_corpus
-from amxsmall.corpus.settings import Model, RunSettings
+from amxsmall.corpus.settings import RunSettings
 from amxsmall.model.chunks import runs
 from amxsmall.model.folder import Stored
 from amxsmall.model.network import Network
+from amxsmall.stages.models import Model
 from amxsmall.tasks.classification.classifier import Classifier
 from amxsmall.tasks.classification.labels import Labels
 from amxsmall.tasks.classification.ngram_model import NgramModel

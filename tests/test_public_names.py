@@ -63,7 +63,8 @@ PUBLIC = {
         "run_corpus(model, inputs, output, settings=None)": [],
         "RunSettings(text=None, question=None, question_field=None, keep=None, prefix='', "
         "output_format=None, shard=(0, 1), reading=..., prediction=..., workers=None, scheduler=None, "
-        "rejects=None, strict=False, restart=False)": [],
+        "rejects=None, strict=False, restart=False, where=None, dropped=None, split_by=None, redact=False, "
+        "limit=None)": [],
         "Pipeline(models, *, text=None, question=None, question_field=None, keep=None, prefix='', "
         "prediction=..., where=None, redact=False, keep_dropped=False)": ["apply(rows)"],
         "PredictionOptions(precision='int8', cascade=True, min_confidence=None, top_k=None, labels=None, "
@@ -115,8 +116,8 @@ RECORDS = {
     "model.sampling.Sampling": "max_tokens temperature top_k top_p min_p no_repeat min_token_count seed",
     "tasks.generation.scores.Completion": "ids text stopped abstained lead prompt_tokens",
     "stages.pipeline.Applied": "rows dropped rejects",
-    "corpus.runner.Summary": "totals backend seconds resumed_rows rejects",
-    "corpus.job.Totals": "rows rejected tokens skipped_network label_counts",
+    "corpus.runner.Summary": "totals backend seconds resumed_rows rejects stages",
+    "corpus.job.Totals": "rows rejected tokens skipped_network label_counts dropped samples",
     "tasks.examples.Question": "context question answers",
     "text.tokens.Tokens": "ids bounds starts ends features",
 }

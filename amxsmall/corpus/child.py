@@ -1,11 +1,14 @@
 """The program that each process of a `LocalPool` runs."""
 
 import gc
+import os
 import sys
+import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from amxsmall.errors import AmxsmallError
+from amxsmall.process import keep_freed_memory
 
 
 def serve(parent: Connection) -> None:
@@ -20,6 +23,14 @@ def serve(parent: Connection) -> None:
         parent.send(result)
 
 
+def leave_with_parent() -> None:
+    """A task may be a whole file, which must not go on after its run has been killed."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
 if __name__ == "__main__":
+    keep_freed_memory()
+    threading.Thread(target=leave_with_parent, daemon=True).start()
     with suppress(EOFError, OSError):  # The parent is gone.
         serve(Connection(int(sys.argv[1])))

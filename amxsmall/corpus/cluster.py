@@ -1,4 +1,4 @@
-"""Workers on a Dask cluster. The model, the blocks and the results all travel through the scheduler."""
+"""Workers on a Dask cluster. The models travel through the scheduler, as do rows out of their reach."""
 
 import logging
 import pickle
@@ -21,6 +21,7 @@ DESERTED_SECONDS = 60.0  # How long a cluster that has lost every worker is give
 
 class DaskPool(Pool):
     task_size = 4 * BLOCK_SIZE  # The scheduler spends about a millisecond on each task.
+    fewest_units = 16  # The cluster may yet grow, and a worker that joins cannot share a unit.
 
     def __init__(self, job: Job, address: str) -> None:
         super().__init__(job)
@@ -62,9 +63,9 @@ class DaskPool(Pool):
             return
         if self._client.status != "running":
             raise ConnectionError("the scheduler is gone")
-        workers = len(self._client.nthreads())
-        self.count, self._polled = max(workers, 1), now
-        if workers:
+        threads = sum(self._client.nthreads().values())
+        self.count, self._polled = max(threads, 1), now
+        if threads:
             self._staffed = now
         elif self._staffed is not None and now - self._staffed > DESERTED_SECONDS:
             raise ConnectionError("every worker is gone")

@@ -1,36 +1,59 @@
-"""What a worker does: parse some blocks, annotate their texts, and encode the rows again."""
+"""What a worker does with some blocks: parse them, apply the stages, and encode the rows again."""
 
-from collections import Counter
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property, partial
+from itertools import accumulate, chain, pairwise
+from typing import Any, Self
 
 from amxsmall.corpus.inputs import Piece
-from amxsmall.corpus.settings import Model
+from amxsmall.corpus.outputs import Target
+from amxsmall.corpus.partitions import folder_for, framed
 from amxsmall.errors import DataError
-from amxsmall.rows.fields import field_value, text_of
 from amxsmall.rows.row import Reject, Row
-from amxsmall.rows.writer import OutputFormat
-from amxsmall.tasks.answering.questions import Pair, checked_question
-from amxsmall.tasks.shared.annotation import Annotations, PredictionOptions
+from amxsmall.rows.writer import as_text
+from amxsmall.stages.chain import Chain
+from amxsmall.stages.stage import Batch, Tally
 
-CLASH_ADVICE = "rename the added fields with --prefix, or leave it out with --keep"
+SAMPLE_ROWS = 3
+SAMPLE_CHARACTERS = 80
 
 
 @dataclass
 class Totals:
-    rows: int = 0
+    rows: int = 0  # Those that were kept.
     rejected: int = 0
-    tokens: int = 0
-    skipped_network: int = 0
-    label_counts: Counter[str] = field(default_factory=Counter)
+    dropped: int = 0
+    tallies: list[Tally] = field(default_factory=list)  # One for each stage.
+    samples: list[dict[str, Any]] = field(default_factory=list)  # The first rows kept, shortened.
+
+    @property
+    def tokens(self) -> int:
+        return sum(tally.tokens for tally in self.tallies)
+
+    @property
+    def skipped_network(self) -> int:
+        return sum(tally.skipped_network for tally in self.tallies)
+
+    @property
+    def label_counts(self) -> Counter[str]:
+        """Of all the models together."""
+        return sum((tally.label_counts for tally in self.tallies if tally.rows_read), Counter())
 
     def add(self, other: "Totals") -> None:
         self.rows += other.rows
         self.rejected += other.rejected
-        self.tokens += other.tokens
-        self.skipped_network += other.skipped_network
-        self.label_counts.update(other.label_counts)
+        self.dropped += other.dropped
+        self.tallies += [Tally() for _ in other.tallies[len(self.tallies) :]]
+        for ours, theirs in zip(self.tallies, other.tallies, strict=False):
+            ours.add(theirs)
+        self.samples = (self.samples + other.samples)[:SAMPLE_ROWS]
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(**stored | {"tallies": list(map(Tally.from_json, stored["tallies"]))})
 
 
 @dataclass
@@ -38,19 +61,21 @@ class Step:
     """A piece of input, and how it is to be written."""
 
     piece: Piece
-    format: OutputFormat
-    columns: tuple[str, ...] | None
-    output: int
+    kept: Target
+    dropped: Target | None
+    unit: int
+    output: int  # Within the unit, as are the next two.
     position: tuple[int, int]  # Of the step after this one: an input, and how many of its pieces are done.
     bytes_read: int
 
 
 @dataclass
 class Result:
-    encoded: list[tuple[int, bytes]]  # For each step, its output and what to append to it.
+    encoded: list[tuple[int, bytes, bytes]]  # For each step: its output, its kept and its dropped rows.
     rejects: list[Reject]
     totals: Totals
     backend: str
+    unit: int
     position: tuple[int, int]
     bytes_read: int
 
@@ -59,79 +84,128 @@ class Result:
 class Job:
     """All that the tasks of a run have in common. Each worker receives it once."""
 
-    model: Model
-    options: PredictionOptions
-    text_field: str
-    prefix: str
-    added: dict[str, str]  # The kind of each added field, by its name with the prefix.
-    keep: tuple[str, ...] | None
-    question: str | None = None  # A model that answers questions gets one of these two.
-    question_field: str | None = None
+    chain: Chain
+    split_by: str | None = None
+    strict: bool = False
+
+    @cached_property
+    def named_fields(self) -> list[str] | None:
+        """The input's fields that a stage or a flag asks for. None is all of them."""
+        if self.chain.reads is None:
+            return None
+        return [*self.chain.reads, *(self.chain.keep or ()), *filter(None, [self.split_by])]
 
     def run(self, steps: Sequence[Step]) -> Result:
-        texts: list[Any] = []
-        rejects: list[Reject] = []
-        rows_of_steps = [self._accept(step, texts, rejects) for step in steps]
-        found = self.model.annotator.annotate(texts, self.options) if texts else Annotations({}, 0)
+        rows_of_steps = [step.piece.rows(self._fields_to_parse(step)) for step in steps]
+        spans = list(pairwise(accumulate(map(len, rows_of_steps), initial=0)))
+        batch = Batch(list(chain.from_iterable(rows_of_steps)))
+        batch, tallies = self.chain.apply(batch)
 
-        encoded, start = [], 0
-        for step, rows in zip(steps, rows_of_steps, strict=True):
-            added = {
-                name: found.columns.get(name.removeprefix(self.prefix), [])[start : start + len(rows)]
-                for name in self.added
-            }
-            encoded.append((step.output, self._encode(step, rows, added)))
-            start += len(rows)
-        totals = Totals(len(texts), len(rejects), found.tokens, found.skipped_network, found.label_counts)
-        return Result(
-            encoded, rejects, totals, self.model.backend(), steps[-1].position, steps[-1].bytes_read
-        )
+        encoded = []
+        for step, span in zip(steps, spans, strict=True):
+            kept = self._encode(step, step.kept, batch, _within(batch.kept, *span), span)
+            dropped = step.dropped and self._encode(
+                step, step.dropped, batch, _within(batch.dropped, *span), span
+            )
+            encoded.append((step.output, kept, dropped or b""))
+        rejects = [batch.rejects[at] for at in sorted(batch.rejects)]
+        if rejects and self.strict:
+            raise DataError(f"{rejects[0].place}: {rejects[0].reason}.")
+        samples = [self._sample(batch, at) for at in batch.kept[:SAMPLE_ROWS]]
+        totals = Totals(len(batch.kept), len(rejects), len(batch.dropped), tallies, samples)
+        backend, last = self.chain.predictions[0].model.backend(), steps[-1]
+        return Result(encoded, rejects, totals, backend, last.unit, last.position, last.bytes_read)
 
     def survey(self, pieces: Sequence[Piece]) -> list[str]:
         """The names of the fields in these pieces, in order of appearance."""
         rows = (row for piece in pieces for row in piece.rows() if isinstance(row, Row))
         return list(dict.fromkeys(name for row in rows for name in row.fields))
 
-    def _accept(self, step: Step, texts: list[Any], rejects: list[Reject]) -> list[Row]:
-        """The step's good rows. Their texts go to `texts`, and the other rows to `rejects`."""
-        # Fields that nobody has seen yet can turn up in JSON, and must neither vanish nor hide ours.
-        is_open = self.keep is None and step.piece.block.layout.columns is None
-        header = None if step.columns is None else set(step.columns)
-        rows = []
-        for row in step.piece.rows():
-            if isinstance(row, Reject):
-                rejects.append(row)
-                continue
-            try:
-                if is_open:
-                    self._check_fields(row.fields, header)
-                texts.append(self._input(row.fields))
-                rows.append(row)
-            except DataError as error:
-                rejects.append(Reject(row.place, str(error)))
-        return rows
+    def _fields_to_parse(self, step: Step) -> list[str] | None:
+        """From Parquet to Parquet, the other columns never become Python's values."""
+        are_copied = all(target.format.name == "parquet" for target in (step.kept, step.dropped) if target)
+        return self.named_fields if are_copied or self.chain.keep is not None else None
 
-    def _input(self, fields: dict[str, Any]) -> str | Pair:
-        text = text_of(fields, self.text_field)
-        if self.question_field:
-            return text, checked_question(text_of(fields, self.question_field))
-        return (text, self.question) if self.question else text
+    def _encode(
+        self, step: Step, target: Target, batch: Batch, positions: list[int], span: tuple[int, int]
+    ) -> bytes:
+        """The rows at `positions`, but for any that the target cannot hold, which are rejected."""
+        is_parquet = target.format.name == "parquet"
+        if target.format.is_table and self.chain.keep is None and step.piece.block.layout.columns is None:
+            header = frozenset(target.columns or ())
+            positions = list(batch.each(positions, lambda at: _check_header(batch.rows[at].fields, header)))
+        folders = None
+        if name := target.split_by:
+            # Parquet has the value only in the folder's name.
+            folders = batch.each(
+                positions, lambda at: folder_for(name, batch.value(at, name), must_be_whole=is_parquet)
+            )
+            positions = list(folders)
+        if is_parquet:
+            return self._spool(step, target, batch, positions, span, folders)
+        encode = partial(self._lines, target, batch)
+        if folders is None:
+            return encode(positions) if positions else b""
+        groups = defaultdict(list)
+        for at, folder in folders.items():
+            groups[folder].append(at)
+        return b"".join(framed(folder, encode(group)) for folder, group in groups.items())
 
-    def _check_fields(self, fields: dict[str, Any], header: set[str] | None) -> None:
-        for name in self.added:
-            if name in fields:
-                raise DataError(f"the row already has a field {name!r}; {CLASH_ADVICE}")
-        if header is not None and not header.issuperset(fields):
-            late = min(fields.keys() - header)
-            raise DataError(f"the field {late!r} is not in the header; list the columns with --keep")
+    def _lines(self, target: Target, batch: Batch, positions: list[int]) -> bytes:
+        rows, added = self._selected(batch, positions)
+        return target.format.encode(rows, target.columns or (), added)
 
-    def _encode(self, step: Step, rows: list[Row], added: dict[str, list[Any]]) -> bytes:
-        if self.keep is not None:
-            rows = [
-                Row({name: field_value(row.fields, name) for name in self.keep}, row.place) for row in rows
-            ]
-        if step.format.name != "parquet":
-            return step.format.encode(rows, step.columns or (), added)
-        from amxsmall.rows.parquet_writer import spool_block
+    def _spool(
+        self,
+        step: Step,
+        target: Target,
+        batch: Batch,
+        positions: list[int],
+        span: tuple[int, int],
+        folders: Mapping[int, str] | None,
+    ) -> bytes:
+        from amxsmall.rows.parquet_writer import FOLDER_COLUMN, block_table, spooled
 
-        return spool_block(step.piece.block, rows, step.columns, added, self.added)
+        block = step.piece.block
+        # With no row to write, the others still tell the columns, so that an empty file has them too.
+        rows, added = self._selected(
+            batch, positions or [at for at in range(*span) if at not in batch.rejects]
+        )
+        table = block_table(block, rows, target.columns, added, self.chain.added, is_edited=self.chain.edits)
+        if not positions:
+            table = table.schema.empty_table()
+        elif folders is not None:
+            table = table.append_column(FOLDER_COLUMN, [list(folders.values())])
+        # Arrow refuses a file that has a column which its folders give as well.
+        in_path = getattr(block.layout, "partitions", {}).keys() & target.partition_columns
+        return spooled(table.drop_columns(list(in_path.intersection(table.column_names))))
+
+    def _selected(self, batch: Batch, positions: list[int]) -> tuple[list[Row], dict[str, list[Any]]]:
+        rows, added = batch.rows, batch.added
+        if len(positions) < len(rows):
+            rows = [rows[at] for at in positions]
+            added = {name: [values[at] for at in positions] for name, values in added.items()}
+        return rows if self.chain.keep is None else list(map(self.chain.narrowed, rows)), added
+
+    def _sample(self, batch: Batch, at: int) -> dict[str, Any]:
+        """It shows nothing that the output does not."""
+        theirs = self.chain.predictions[0].inputs.text if self.chain.keep is None else self.chain.keep
+        return {name: _shortened(batch.value(at, name)) for name in (*theirs, *self.chain.added)}
+
+
+def _within(positions: list[int], start: int, stop: int) -> list[int]:
+    return positions[bisect_left(positions, start) : bisect_left(positions, stop)]
+
+
+def _check_header(fields: Mapping[str, Any], header: frozenset[str]) -> None:
+    """Fields that nobody has seen yet can turn up in JSON, and must not vanish."""
+    if not header.issuperset(fields):
+        late = min(fields.keys() - header)
+        raise DataError(f"the field {late!r} is not in the header; list the columns with --keep")
+
+
+def _shortened(value: Any) -> Any:
+    if value is None or (isinstance(value, int | float) and value - value == 0):
+        return value
+    text = as_text(value)
+    return text if len(text) <= SAMPLE_CHARACTERS else text[: SAMPLE_CHARACTERS - 3] + "..."

@@ -1,113 +1,135 @@
 """Everything that is settled before the first row is annotated, so that a mistake shows at once."""
 
 import hashlib
+import json
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any, TypeVar
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-from amxsmall.corpus.inputs import Input, Piece, take_shard
-from amxsmall.corpus.job import Job, Step
-from amxsmall.corpus.outputs import plan_destination, refuse_overwriting
-from amxsmall.corpus.preview import PREVIEW_BLOCKS, checked_columns, first_rows, job_for
-from amxsmall.corpus.settings import Model, RunSettings
-from amxsmall.corpus.workers import Workers
-from amxsmall.rows.paths import find_files
+from amxsmall.corpus.inputs import Input, first_rows, open_inputs, take_first, take_shard
+from amxsmall.corpus.job import Job
+from amxsmall.corpus.outputs import plan_destination, refuse_overwriting, refuse_splitting_over
+from amxsmall.corpus.settings import RunSettings
+from amxsmall.errors import UsageError
+from amxsmall.rows.fields import choose_field, has_field
+from amxsmall.rows.locations import is_url, without_query
+from amxsmall.rows.options import DEFAULTS
+from amxsmall.rows.paths import FileName, find_files
+from amxsmall.rows.row import Row
+from amxsmall.stages.chain import Chain
+from amxsmall.stages.filtering import any_field
+from amxsmall.stages.models import NamedModel
+from amxsmall.stages.pipeline import Pipeline, given_options
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
-NOTICEABLE_BYTES = 20_000_000
-FILE_OVERHEAD = 256  # Counted for each block of a task, so that a task of tiny files stays small too.
-SHARD_INDEX, SHARD_COUNT = "--shard", "number of shards"  # Keys of a run's identity.
+SHARD_INDEX, SHARD_COUNT, DROPPED, LIMIT = "--shard", "number of shards", "--dropped", "--limit"
 
 
 class Plan:
-    def __init__(self, model: Model, names: Sequence[str], out: str, settings: RunSettings) -> None:
-        files = find_files(names, settings.reading)
-        everything = [Input(file, settings.reading) for file in files]
+    """`format_1` is for a run that began in that format, and must end as it began.
+
+    It took no columns from the names of folders, and heeded no options that a model was saved with.
+    """
+
+    def __init__(
+        self,
+        models: Sequence[NamedModel],
+        names: Sequence[str],
+        out: str,
+        settings: RunSettings,
+        format_1: bool = False,
+    ) -> None:
+        reading, options = settings.reading, given_options(settings.prediction)
+        self.format_1 = format_1
+        if format_1:
+            reading = replace(reading, partitions=False)
+            saved = models[0][1].annotator.defaults
+            options = {name: getattr(type(saved)(), name) for name in saved.changed()} | options
+        shared = {
+            name: getattr(settings, name)
+            for name in ("text", "question", "question_field", "keep", "prefix", "where", "redact")
+        }
+        pipeline = Pipeline(models, **shared, prediction=options, keep_dropped=settings.dropped is not None)
+
+        self.files = find_files(names, reading)
+        everything = open_inputs(self.files, reading)
         sample = first_rows(everything)
         self.inputs = take_shard(everything, *settings.shard)
-        self.destination = plan_destination(out, everything, self.inputs, settings)
-        refuse_overwriting(self.destination.files, names, files)
-        self.job = job_for(model, sample, settings)
-        self.identity = _identity(self.job, everything, settings)
-        self._columns = {input: checked_columns(input, self.job) for input in self.inputs}
-        for output in self.destination.outputs:
-            output.columns = self.job.keep
+        if settings.limit:
+            self.inputs = take_first(self.inputs, settings.limit)
+        self.is_resumable = not any(input.is_pipe for input in self.inputs)
 
-    def settle_headers(self, workers: Workers) -> None:
-        """A table's header comes first, yet must hold every field of every row."""
-        for output in self.destination.outputs:
-            if output.format.is_table and output.columns is None:
-                names = [name for input in output.inputs for name in self._survey(input, workers)]
-                output.columns = tuple(name for name in dict.fromkeys(names) if name not in self.job.added)
-
-    def header(self, index: int) -> bytes:
-        output = self.destination.outputs[index]
-        return output.format.header([*(output.columns or ()), *self.job.added])
-
-    def tasks(self, position: tuple[int, int], size: int) -> Iterator[list[Step]]:
-        """The work from `position` on, in lists of about `size` characters."""
-        return _gather(self._steps(position), size, lambda step: step.piece)
-
-    def _steps(self, position: tuple[int, int]) -> Iterator[Step]:
-        routes = [
-            (i, output, input) for i, output in enumerate(self.destination.outputs) for input in output.inputs
+        chain = pipeline.settle(sample)
+        split_by = None if settings.split_by is None else _split_field(settings.split_by, sample, chain)
+        self.job = Job(chain, split_by, settings.strict)
+        self.destination = plan_destination(out, everything, self.inputs, settings, split_by)
+        refuse_overwriting(self.destination.files, names, self.files)
+        if split_by:
+            refuse_splitting_over(self.destination.folder, split_by, self.files)
+        optional = [
+            name for name in dict.fromkeys([*chain.filtered_on, split_by]) if name and name not in chain.added
         ]
-        bytes_read = 0
-        for number, (index, output, input) in enumerate(routes):
-            pieces = input.pieces() if number >= position[0] else ()  # A finished file is not opened.
-            for count, piece in enumerate(pieces, 1):
-                if (number, count) > position:
-                    progress = bytes_read + input.bytes_before(piece.block.offset)
-                    yield Step(piece, output.format, output.columns, index, (number, count), progress)
-            bytes_read += input.bytes_before(input.size)
+        for input in self.inputs:
+            input.columns = _checked_columns(input, chain, optional)
+        for output in self.destination.outputs:
+            for target in output.targets:
+                target.columns = chain.keep
+        self.identity = _identity(self.job, everything, settings)
 
-    def _survey(self, input: Input, workers: Workers) -> Sequence[str]:
-        if (columns := self._columns[input]) is not None:
-            return columns
-        if input.is_pipe:
-            return self.job.survey([Piece(block) for block in islice(input.preview(), PREVIEW_BLOCKS)])
-        if input.size > NOTICEABLE_BYTES:
-            log.info("Reading %s once to find its fields; --keep would spare this.", input.path)
-        tasks = _gather(input.pieces(), workers.task_size, lambda piece: piece)
-        return list(dict.fromkeys(name for names in workers.map(Job.survey, tasks) for name in names))
+
+def _split_field(name: str, sample: Sequence[Row], chain: Chain) -> str:
+    field = any_field(name, sample, chain.added, "--split-by")
+    if chain.added.get(field, "label") != "label":
+        raise UsageError(f"--split-by needs one label for each row, and {field} is a number or a list.")
+    return field
+
+
+def _checked_columns(input: Input, chain: Chain, optional: list[str]) -> tuple[str, ...] | None:
+    """Read one file's header now, not hours into the run. None if each row has fields of its own.
+
+    A field of `optional` that the file lacks is reported, and taken off that list.
+    """
+    format = input.options.format or FileName.of(input.path).format
+    if is_url(input.path) and format in ("jsonl", "json", "wet"):  # No header is worth a request.
+        return None
+    block = next(input.blocks())
+    if not (columns := block.layout.columns):
+        return columns
+    required = [pair for stage in chain.predictions for pair in stage.required]
+    is_plain = set(columns).issuperset([*optional, *(field for _, field in required)])
+    if not is_plain and (rows := [row for row in block.rows() if isinstance(row, Row)]):
+        for flag, field in required:
+            choose_field(rows, field, (), flag)  # Raises, unless it is nested or spelt another way.
+        for field in [name for name in optional if not any(has_field(row.fields, name) for row in rows)]:
+            log.warning(
+                "%s has no field %r, so its rows count as null there.", without_query(input.path), field
+            )
+            optional.remove(field)
+    if chain.keep is None:
+        chain.refuse_clash(without_query(input.path), columns)
+    return columns
 
 
 def _identity(job: Job, inputs: Sequence[Input], settings: RunSettings) -> dict[str, Any]:
-    """All that shapes the output, under the names by which a message can point to a difference."""
-    stamps = [(input.path, input.stamp) for input in inputs]
-    return {
-        "model": job.model.fingerprint,
+    """All that shapes the output, under the names by which a message can point to a difference.
+
+    What is at its default is left out, so that a later release can add a setting.
+    """
+    stamps = [(without_query(input.path), input.stamp) for input in inputs]
+    usual = DEFAULTS.flags()
+    identity = {
+        **job.chain.identity,
         "input": hashlib.sha256(ascii(stamps).encode()).hexdigest(),
-        "--text": job.text_field,
-        "--question": job.question,
-        "--question-field": job.question_field,
-        "--format": settings.reading.format,
-        "--encoding": settings.reading.encoding,
-        "--delimiter": settings.reading.delimiter,
-        "--header-line": settings.reading.header_line,
-        "--precision": settings.prediction.precision,
-        "--no-cascade": not settings.prediction.cascade,
-        "--min-confidence": settings.prediction.min_confidence,
-        "--top-k": settings.prediction.top_k,
-        "--keep": None if job.keep is None else list(job.keep),  # As JSON gives it back.
-        "--prefix": settings.prefix,
+        **{flag: value for flag, value in settings.reading.flags().items() if value != usual[flag]},
+        "--prefix": settings.prefix or None,
         "--output-format": settings.output_format,
+        "--split-by": job.split_by,
+        DROPPED: settings.dropped and os.fspath(settings.dropped),
+        LIMIT: settings.limit,
         SHARD_COUNT: settings.shard[1],
         SHARD_INDEX: settings.shard[0],
     }
-
-
-def _gather(items: Iterable[T], size: int, piece_of: Callable[[T], Piece]) -> Iterator[list[T]]:
-    task: list[T] = []
-    held = 0
-    for item in items:
-        task.append(item)
-        held += piece_of(item).block.size + FILE_OVERHEAD
-        if held >= size:
-            yield task
-            task, held = [], 0
-    if task:
-        yield task
+    return json.loads(json.dumps({name: value for name, value in identity.items() if value is not None}))

@@ -4,231 +4,311 @@ import logging
 import os
 import shutil
 import sys
+import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from io import BufferedWriter
 from pathlib import Path
 
-from amxsmall.corpus.job import Result
-from amxsmall.corpus.plan import SHARD_COUNT, SHARD_INDEX, Plan
-from amxsmall.corpus.state import CHECKPOINT, LOCK, Checkpoint, lock
-from amxsmall.errors import UsageError
-from amxsmall.files import replacing
-from amxsmall.rows.row import Reject, split_place
-from amxsmall.rows.writer import as_json
+from amxsmall.corpus import storage
+from amxsmall.corpus.job import Job, Result
+from amxsmall.corpus.outputs import Destination, Target
+from amxsmall.corpus.publishing import publish, publish_split, reject_line
+from amxsmall.corpus.records import (
+    CHECKPOINT,
+    DROPPED_PART,
+    LOCK,
+    REJECTS_PART,
+    WRITTEN,
+    Checkpoint,
+    Manifest,
+    load_written,
+    lock,
+    save_written,
+)
+from amxsmall.corpus.units import Unit
+from amxsmall.corpus.workers import Workers
+from amxsmall.errors import AmxsmallError
+from amxsmall.files import naming_a_full_disk
+from amxsmall.rows.locations import is_url
 
 log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 1.0
-REJECTS_PART = "rejects.part"
+ROLL_CALL_SECONDS = 5.0  # How often a writer asks whether its attempt is still the current one.
+
+
+@dataclass
+class Attempt:
+    """What the writer of any unit must know of the run."""
+
+    state: str
+    manifest: Manifest
+    started: float  # By the clock, set back by the time that earlier attempts took.
+    backend: str | None = None
+    is_resumable: bool = True
+
+    def record_of(self, unit: Unit) -> str:
+        return os.path.join(self.manifest.units_in(self.state), str(unit.number))
+
+    def work_of(self, unit: Unit) -> Path:
+        """Where its part files grow. A store cannot append, so it gets a unit's record only at the end."""
+        return Path(self.manifest.units_in(str(local_folder(self.state))), str(unit.number))
+
+    @property
+    def is_current(self) -> bool:
+        stored = Manifest.load(self.state)
+        return stored is not None and stored.attempt == self.manifest.attempt
+
+    def check(self) -> None:
+        """A store has no locks, and a cluster's task outlives its client."""
+        if not self.is_current:
+            raise AmxsmallError(f"{self.state} has been deleted, or another run has taken it over.")
+
+
+def local_folder(state: str) -> Path:
+    return storage.scratch_for(state) if is_url(state) else Path(state)
+
+
+def check_backend(began_on: str | None, found: str | None) -> str | None:
+    if began_on and found and began_on != found:
+        raise AmxsmallError(
+            f"This run began on the {began_on} backend, and a worker has {found}, whose results differ "
+            "slightly. Use one kind of machine, or start again with --restart."
+        )
+    return began_on or found
+
+
+def warn_if_stale(rejects: str | None) -> None:
+    """A file that the user named is theirs to delete."""
+    if rejects and (storage.exists(rejects) and (is_url(rejects) or os.path.getsize(rejects))):
+        log.warning("No row was rejected. %s is older than this run, and is left as it was.", rejects)
+
+
+def _add(done: Checkpoint, result: Result) -> None:
+    done.backend = check_backend(done.backend, result.backend)
+    done.totals.add(result.totals)
+    done.position, done.bytes_read = result.position, result.bytes_read
+    if result.rejects and not done.first_reject:
+        done.first_reject = f"{result.rejects[0].place}: {result.rejects[0].reason}"
 
 
 class StreamSink:
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.done, self.is_finished = plan, Checkpoint(plan.identity), False
-        path = plan.destination.rejects
+    def __init__(self, job: Job, destination: Destination) -> None:
+        self.done, self._job, self._destination = Checkpoint(), job, destination
         # Opened now, so that a bad path shows at once, but not emptied until there is something to list.
-        self._rejects = path.open("ab") if path else None
+        self._rejects = open(destination.rejects, "ab") if destination.rejects else None  # noqa: SIM115
+        self._scratch = tempfile.TemporaryDirectory() if destination.dropped_file else None
+        self._part = Path(self._scratch.name if self._scratch else "", DROPPED_PART)
 
     def begin(self) -> None:
-        sys.stdout.buffer.write(self.plan.header(0))
+        sys.stdout.buffer.write(self._destination.outputs[0].kept.header(self._job.chain.added))
+        if dropped := self._destination.dropped_file:
+            self._part.write_bytes(dropped.header(self._job.chain.added))
 
     def write(self, result: Result) -> None:
-        sys.stdout.buffer.writelines(data for _, data in result.encoded)
+        check_backend(self.done.backend, result.backend)
+        sys.stdout.buffer.writelines(kept for _, kept, _ in result.encoded)
         sys.stdout.buffer.flush()
+        if self._destination.dropped_file:
+            with naming_a_full_disk(self._part), self._part.open("ab") as file:
+                file.writelines(dropped for _, _, dropped in result.encoded)
         if self._rejects and result.rejects and not self.done.totals.rejected:
             self._rejects.truncate(0)
         for reject in result.rejects:
             if self._rejects:
-                self._rejects.write(_reject_line(reject))
+                self._rejects.write(reject_line(reject))
             else:
                 log.warning("Rejected %s: %s.", reject.place, reject.reason)
-        self.done.totals.add(result.totals)
+        _add(self.done, result)
 
     def finish(self) -> None:
         sys.stdout.buffer.flush()
+        if dropped := self._destination.dropped_file:
+            publish(self._part, dropped, self._job.chain.added)
         if not self.done.totals.rejected:
-            _warn_if_stale(self.plan.destination.rejects)
+            warn_if_stale(self._destination.rejects)
 
     def close(self) -> None:
         if self._rejects:
             self._rejects.close()
+        if self._scratch:
+            self._scratch.cleanup()
 
 
 class FileSink:
-    """Appends to part files in the state folder.
+    """Appends one unit's rows to its part files.
 
     A checkpoint records their lengths together with the position in the input. Resuming cuts them back to
     those lengths, so whatever was written after the checkpoint is simply written again.
     """
 
-    def __init__(self, plan: Plan, folder: Path, out: str, restart: bool) -> None:
-        self.plan, self.folder, self.outputs = plan, folder, plan.destination.outputs
-        self._resumable = not any(input.is_pipe for input in plan.inputs)
-        self._open: list[BufferedWriter] = []
-        self._lock = lock(folder, out)
+    def __init__(self, job: Job, unit: Unit, attempt: Attempt) -> None:
+        self.unit, self._added, self._attempt = unit, job.chain.added, attempt
+        self._record, self._work = attempt.record_of(unit), attempt.work_of(unit)
+        self._open: dict[str, BufferedWriter] = {}
+        self._lock = lock(self._work, self._record, wait=True)
         try:
-            if plan.destination.is_folder:
-                self._refuse_other_shards(out, restart)
-            self.done = self._recall(out, restart)
+            attempt.check()
+            self._written = load_written(self._record)
+            self.done = self._recall()
         except BaseException:
             self.close()
             raise
-        self._saved_at = time.monotonic()
+        self._saved_at = self._checked_at = time.monotonic()
         self._published = 0
 
-    @property
-    def is_finished(self) -> bool:
-        return self.done.output == len(self.outputs)
-
-    def begin(self) -> None:
-        self._rejects = _append_at(self.folder / REJECTS_PART, self.done.rejects_bytes)
-        self._open_output()
-
     def write(self, result: Result) -> None:
-        for output, data in result.encoded:
-            self._advance_to(output)
-            self._part.write(data)
-        self._rejects.writelines(map(_reject_line, result.rejects))
-        self.done.totals.add(result.totals)
-        self.done.position = result.position
-        if self._resumable and time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS:
-            self._save()
-            self._publish_outputs()
+        check_backend(self.done.backend or self._attempt.backend, result.backend)
+        with naming_a_full_disk(self._work):
+            for index, *encoded in result.encoded:
+                self._advance_to(index)
+                for (name, target), rows in zip(self._parts(index), encoded, strict=False):
+                    self._part(name, target).write(rows)
+            if result.rejects:
+                self._part(REJECTS_PART).writelines(map(reject_line, result.rejects))
+            _add(self.done, result)
+            if self._attempt.is_resumable and time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS:
+                self._save()
+                self._publish()
 
     def finish(self) -> None:
-        if not self.is_finished:
-            self._advance_to(len(self.outputs))
-            _sync(self._rejects)
-        self._save()
-        self._publish_outputs()
-        self._publish_rejects()
-        # A folder or a shard is one part of something larger, so it remembers how it was made.
-        is_part = self.plan.destination.is_folder or self.plan.identity[SHARD_COUNT] > 1
-        if not (is_part and self._resumable):
-            (self.folder / CHECKPOINT).unlink()
+        with naming_a_full_disk(self._work):
+            self._advance_to(len(self.unit.outputs))
+            self._save()
+            self._publish()
+            self.done.is_finished = True
+            if is_url(self._record):
+                for name in self.done.sizes:
+                    storage.upload(self._work / name, os.path.join(self._record, name))
+            self.done.save(self._record)
+        if is_url(self._record):
+            shutil.rmtree(self._work)
 
     def close(self) -> None:
-        for opened in self._open:
+        for opened in self._open.values():
             with suppress(OSError):  # A full disk has been reported already.
                 opened.close()
-        if not (self.folder / CHECKPOINT).exists():
-            # The lock goes last, since it keeps the next run out.
-            for file in sorted(self.folder.iterdir(), key=lambda file: file.name == LOCK):
-                file.unlink()
-            with suppress(OSError):  # The next run may have moved in.
-                self.folder.rmdir()
         self._lock.close()
 
-    def _recall(self, out: str, restart: bool) -> Checkpoint:
-        earlier = None if restart else Checkpoint.load(self.folder)
-        if earlier and (changed := earlier.differences(self.plan.identity)):
-            raise UsageError(
-                f"{out} holds the work of a run with a different {' and '.join(changed)}. "
-                "Repeat that run's command, write somewhere else, or discard its work with --restart."
-            )
-        if earlier and self._resumable and self._is_intact(earlier):
-            return earlier
-        (self.folder / CHECKPOINT).unlink(missing_ok=True)
-        return Checkpoint(self.plan.identity)
+    def _recall(self) -> Checkpoint:
+        found = (Checkpoint.load(folder) for folder in dict.fromkeys([self._record, str(self._work)]))
+        done = next((one for one in found if one and self._is_intact(one)), None)
+        if done is None:
+            storage.remove(os.path.join(self._record, CHECKPOINT))
+            (self._work / CHECKPOINT).unlink(missing_ok=True)
+            done = Checkpoint()
+        for path in self._work.iterdir():
+            if path.name in done.sizes:
+                os.truncate(path, done.sizes[path.name])
+            elif path.name not in (CHECKPOINT, WRITTEN, LOCK):
+                storage.remove(str(path))
+        return done
 
-    def _refuse_other_shards(self, out: str, restart: bool) -> None:
-        """The shards that share a folder must agree. With --restart, all are taken to be starting again."""
-        for other in self.folder.parent.glob(".run*"):
-            if other != self.folder and other.is_dir() and (checkpoint := Checkpoint.load(other)):
-                changed = [name for name in checkpoint.differences(self.plan.identity) if name != SHARD_INDEX]
-                if SHARD_COUNT in changed or (changed and not restart):
-                    what = " and ".join(changed)
-                    raise UsageError(f"{out} holds shards made with a different {what}. Use an empty folder.")
-
-    def _is_intact(self, earlier: Checkpoint) -> bool:
-        def holds(path: Path, size: int) -> bool:
-            return path.exists() and path.stat().st_size >= size
-
-        complete = enumerate(self.outputs[: earlier.output])
-        if not all(
-            self._part_path(i).exists() or (output.path and output.path.exists()) for i, output in complete
+    def _is_intact(self, done: Checkpoint) -> bool:
+        """Whether all that it speaks of is there: as a part file, or if it was complete, published."""
+        complete = (part for index in range(done.output) for part in self._parts(index))
+        gone = {
+            name: target
+            for name, target in complete
+            if not (target.is_gathered or (self._work / name).exists())
+        }
+        files = [target.path for target in gone.values() if not target.split_by]
+        if split := {target.name: target.folder for target in gone.values() if target.split_by}:
+            for name in self._written:
+                if folder := split.get(name.partition("/")[2]):
+                    files.append(os.path.join(folder, name))
+        held = {name: size for name, size in done.sizes.items() if name not in gone}
+        if done.is_finished and is_url(self._record):
+            files += [os.path.join(self._record, name) for name in held]
+        elif not all(
+            (part := self._work / name).exists() and part.stat().st_size >= held[name] for name in held
         ):
             return False
-        return earlier.output == len(self.outputs) or (
-            holds(self._part_path(earlier.output), earlier.output_bytes)
-            and holds(self.folder / REJECTS_PART, earlier.rejects_bytes)
-        )
+        return all(map(storage.exists, files))
 
-    def _part_path(self, index: int) -> Path:
-        return self.folder / f"{index}.part"
+    def _parts(self, index: int) -> Iterator[tuple[str, Target]]:
+        output = self.unit.outputs[index]
+        yield f"{index}.part", output.kept
+        if output.dropped:
+            yield DROPPED_PART if output.dropped.is_gathered else f"{index}.{DROPPED_PART}", output.dropped
 
-    def _open_output(self) -> None:
-        self._part = _append_at(self._part_path(self.done.output), self.done.output_bytes)
-        self._open = [self._part, self._rejects]
-        if self.done.output_bytes == 0:
-            self._part.write(self.plan.header(self.done.output))
+    def _part(self, name: str, target: Target | None = None) -> BufferedWriter:
+        if name not in self._open:
+            file = self._open[name] = (self._work / name).open("ab")
+            if target and not (file.tell() or target.split_by or target.is_gathered):
+                file.write(target.header(self._added))
+        return self._open[name]
 
     def _advance_to(self, index: int) -> None:
         while self.done.output < index:
-            _sync(self._part)
-            self._part.close()
-            self.done.output, self.done.output_bytes = self.done.output + 1, 0
-            if not self.is_finished:
-                self._open_output()
+            for name, target in self._parts(self.done.output):
+                self.done.sizes[name] = _sync(self._part(name, target))
+                self._open.pop(name).close()
+            self.done.output += 1
 
     def _save(self) -> None:
-        if not self.is_finished:
-            self.done.output_bytes, self.done.rejects_bytes = _sync(self._part), _sync(self._rejects)
-        self.done.save(self.folder)
+        if time.monotonic() - self._checked_at >= ROLL_CALL_SECONDS:
+            self._check_attempt()
+        self.done.sizes |= {name: _sync(file) for name, file in self._open.items()}
+        self.done.seconds = time.time() - self._attempt.started
+        self.done.save(str(self._work))
         self._saved_at = time.monotonic()
 
-    def _publish_outputs(self) -> None:
-        """Only after a checkpoint has called them complete. Safe to repeat, so safe to interrupt."""
-        for index in range(self._published, self.done.output):
-            part, output = self._part_path(index), self.outputs[index]
-            if output.path and part.exists():
-                output.path.parent.mkdir(parents=True, exist_ok=True)
-                if output.format.name == "parquet":
-                    self._publish_parquet(part, output.path)
+    def _check_attempt(self) -> None:
+        self._attempt.check()
+        self._checked_at = time.monotonic()
+
+    def _publish(self) -> None:
+        """Only after a checkpoint has called them complete."""
+        indices, self._published = range(self._published, self.done.output), self.done.output
+        parts = {
+            name: target for index in indices for name, target in self._parts(index) if not target.is_gathered
+        }
+        if not parts:
+            return
+        self._check_attempt()
+        kept = {self.unit.outputs[index].kept for index in indices}
+        self._announce([one.name if one in kept else one.path for one in parts.values() if not one.split_by])
+        for name, target in parts.items():
+            if (part := self._work / name).exists():
+                if target.split_by:
+                    publish_split(part, target, self._added, self._announce)
                 else:
-                    part.replace(output.path)
-        self._published = self.done.output
+                    publish(part, target, self._added)
+            self.done.sizes.pop(name, None)
 
-    def _publish_parquet(self, spool: Path, target: Path) -> None:
-        from amxsmall.rows.parquet_writer import convert_spool
-
-        whole = self.folder / "whole.parquet"  # Here, so that a kill leaves no draft among the outputs.
-        with replacing(whole) as draft:
-            convert_spool(spool, draft, self.plan.job.added)
-        whole.replace(target)
-        spool.unlink()
-
-    def _publish_rejects(self) -> None:
-        part, target = self.folder / REJECTS_PART, self.plan.destination.rejects
-        assert target
-        if not self.done.totals.rejected and self.plan.destination.owns_rejects:
-            target.unlink(missing_ok=True)  # They were the rejects of an output that is now replaced.
-        elif not self.done.totals.rejected:
-            _warn_if_stale(target)
-        elif part.exists():
-            with replacing(target) as draft:  # A copy, since --rejects may be on another disk.
-                shutil.copyfile(part, draft)
-        part.unlink(missing_ok=True)
+    def _announce(self, names: list[str]) -> None:
+        """Before they appear, so that however the run ends, --restart knows what to remove."""
+        if names:
+            self._written += names
+            save_written(self._record, self._written)
 
 
-def _warn_if_stale(rejects: Path | None) -> None:
-    """A file that the user named is theirs to delete."""
-    if rejects and rejects.exists() and rejects.stat().st_size:
-        log.warning("No row was rejected. %s is older than this run, and is left as it was.", rejects)
+def write_alone(job: Job, task: tuple[Unit, Attempt, dict[str, int]]) -> Checkpoint | None:
+    """A worker reads, annotates and writes a whole unit. None if it cannot reach the files.
 
-
-def _reject_line(reject: Reject) -> bytes:
-    file, line = split_place(reject.place)
-    record = as_json({"file": file, "line": line, "reason": reject.reason})
-    return f"{record}\n".encode(errors="backslashreplace")
-
-
-def _append_at(path: Path, size: int) -> BufferedWriter:
-    file = path.open("ab")
-    file.truncate(size)
-    file.seek(size)
-    return file
+    The task ends with the inode of each local folder that is written to, which tells it from a namesake.
+    """
+    unit, attempt, inodes = task
+    try:
+        sees_folders = all(
+            os.stat(name).st_ino == inodes[name] and os.access(name, os.W_OK) for name in inodes
+        )
+        if not (sees_folders and attempt.is_current and all(input.is_unchanged for input in unit.inputs)):
+            return None
+    except (AmxsmallError, OSError):
+        return None
+    alone = Workers(job)
+    with closing(FileSink(job, unit, attempt)) as sink:
+        if not sink.done.is_finished:
+            unit.settle_headers(alone)
+            for steps in unit.tasks(sink.done.position, alone):
+                sink.write(job.run(steps))
+            sink.finish()
+    return sink.done
 
 
 def _sync(file: BufferedWriter) -> int:

@@ -1,5 +1,6 @@
 """Running tasks in this process or in several, with the results in the order of the tasks."""
 
+import math
 import os
 import subprocess
 import sys
@@ -20,17 +21,20 @@ from amxsmall.rows.blocks import BLOCK_SIZE
 T = TypeVar("T")
 R = TypeVar("R")
 
+TASKS_AHEAD = 4  # For each worker: enough to keep it busy, and too few to fill memory.
+
 
 class Workers:
     """One worker: this process."""
 
     count = 1
+    fewest_units: float = math.inf  # For it to be worth giving each worker whole ones.
     task_size = BLOCK_SIZE // 2  # A whole block, or many small files.
 
     def __init__(self, job: Job) -> None:
         self.job = job
 
-    def map(self, method: Callable[[Job, T], R], tasks: Iterable[T]) -> Iterator[R]:
+    def map(self, method: Callable[[Job, T], R], tasks: Iterable[T], ahead: int = TASKS_AHEAD) -> Iterator[R]:
         return (method(self.job, task) for task in tasks)
 
     def close(self) -> None:
@@ -38,13 +42,13 @@ class Workers:
 
 
 class Pool(Workers, ABC):
-    """Workers elsewhere. A few tasks wait for each: enough to keep it busy, and too few to fill memory."""
+    """Workers elsewhere."""
 
-    def map(self, method: Callable[[Job, T], R], tasks: Iterable[T]) -> Iterator[R]:
+    def map(self, method: Callable[[Job, T], R], tasks: Iterable[T], ahead: int = TASKS_AHEAD) -> Iterator[R]:
         pending: deque[Any] = deque()
         for task in tasks:
             pending.append(self.submit(method, task))
-            while pending and (len(pending) >= 4 * self.count or pending[0].done()):
+            while pending and (len(pending) >= ahead * self.count or pending[0].done()):
                 yield self.result(pending.popleft())
         while pending:
             yield self.result(pending.popleft())
@@ -64,6 +68,8 @@ class LocalPool(Pool):
     writing. With a connection each, a death at either end is an end of file at the other.
     """
 
+    fewest_units = 2
+
     def __init__(self, job: Job, count: int) -> None:
         super().__init__(job)
         self.count = count
@@ -71,12 +77,12 @@ class LocalPool(Pool):
         self._own = threading.local()
         self._processes: list[subprocess.Popen[bytes]] = []
 
-    def map(self, method: Callable[[Job, T], R], tasks: Iterable[T]) -> Iterator[R]:
+    def map(self, method: Callable[[Job, T], R], tasks: Iterable[T], ahead: int = TASKS_AHEAD) -> Iterator[R]:
         tasks = iter(tasks)
         first = list(islice(tasks, 2))
         if len(first) < 2:  # Not worth starting a process for.
             return Workers.map(self, method, first)
-        return super().map(method, chain(first, tasks))
+        return super().map(method, chain(first, tasks), ahead)
 
     def submit(self, method: Callable[[Job, T], R], task: T) -> Any:
         return self._threads.submit(self._call, method, task)
@@ -88,7 +94,7 @@ class LocalPool(Pool):
         self._threads.shutdown()
         for process in self._processes:
             process.kill()  # In case it was still starting a moment ago.
-            process.wait()
+            process.communicate()
 
     def _call(self, method: Callable[[Job, T], R], task: T) -> R:
         own = self._own
@@ -115,7 +121,7 @@ class LocalPool(Pool):
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "amxsmall.corpus.child", str(theirs.fileno())],
                 env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,  # Never written to. Its end tells the worker that we are gone.
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 process_group=0,  # Ctrl-C reaches only this process, which then ends the workers.

@@ -66,10 +66,12 @@ class Block:
         return self.layout.parse(self.content, self.line)
 
 
-def read_blocks(path: str, options: ReadOptions, fields: Collection[str] | None = None) -> Iterator[Block]:
+def read_blocks(
+    path: str, options: ReadOptions, fields: Collection[str] | None = None, location: str | None = None
+) -> Iterator[Block]:
     """Every file gives at least one block, so that even an empty table tells its columns.
 
-    Given `fields`, the blocks may lack all others.
+    Given `fields`, the blocks may lack all others. `location` is where to open it, if not at `path`.
     """
     name = FileName.of(path)
     format = options.format or name.format
@@ -77,7 +79,7 @@ def read_blocks(path: str, options: ReadOptions, fields: Collection[str] | None 
         advice = options.advice("Name the format with --format")
         raise DataError(f"{path}: the extension {name.extension} is unknown. {advice}.")
     shown = "<stdin>" if path == STANDARD_STREAM else without_query(path)
-    with open_input(path, in_order=format not in ("parquet", "xlsx")) as file:
+    with open_input(location or path, in_order=format not in ("parquet", "xlsx")) as file:
         if format == "parquet":
             yield from (Block(*batch) for batch in read_batches(file, shown, options, fields, BLOCK_SIZE))
             return

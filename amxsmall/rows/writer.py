@@ -48,10 +48,15 @@ class OutputFormat:
             ours = [_cells(guarded(values)) for values in added.values()]
             return self._pack(self._table_lines(zip(*kept, *ours, strict=True)))
         members = [_members(name, values) for name, values in added.items()]
-        if rows and rows[0].json:
+        if rows and rows[0].json and members:
             # Splicing ours into the object's own text leaves its every digit and escape as it was.
-            members.insert(0, [row.json[1:-1] for row in rows if row.json])
-        elif rows:
+            theirs = [row.json or "" for row in rows]
+            ours = map(", ".join, zip(*members, strict=True))
+            commas = [", " if row.fields else "" for row in rows]
+            return self._pack(
+                [f"{a[:-1]}{comma}{b}}}" for a, comma, b in zip(theirs, commas, ours, strict=True)]
+            )
+        if rows:
             members[:0] = [_members(name, [row.fields[name] for row in rows]) for name in rows[0].fields]
         return self._pack([f"{{{inside}}}" for inside in map(", ".join, zip(*members, strict=True))])
 

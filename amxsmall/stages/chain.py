@@ -9,6 +9,7 @@ from typing import Any
 from amxsmall.errors import DataError, UsageError
 from amxsmall.rows.fields import field_value
 from amxsmall.rows.row import Row
+from amxsmall.stages.filtering import Filter
 from amxsmall.stages.prediction import Prediction
 from amxsmall.stages.stage import Batch, Stage, Tally
 from amxsmall.tasks.shared.annotation import FieldKind
@@ -28,6 +29,11 @@ class Chain:
     @property
     def predictions(self) -> list[Prediction]:
         return [stage for stage in self.stages if isinstance(stage, Prediction)]
+
+    @property
+    def filtered_on(self) -> list[str]:
+        """The input's fields that `--where` names."""
+        return [name for stage in self.stages if isinstance(stage, Filter) for name in stage.reads]
 
     @property
     def edits(self) -> bool:

@@ -54,14 +54,15 @@ class Filter(Stage):
 
 
 def cutoffs(filters: Sequence[Filter], score: str) -> list[float]:
-    """The numbers that a score is compared with. None, if any comparison needs it exact throughout."""
-    others: list[Any] = []
+    """The numbers that a score must be above or below. Empty, if any comparison needs it exact throughout."""
+    numbers = []
     for stage in filters:
         for comparison in stage.condition.comparisons():
             for side, other in (comparison.left, comparison.right), (comparison.right, comparison.left):
                 if isinstance(side, Field) and stage.names[side.name] == score:
-                    others += other if isinstance(other, list) else [other]
-    numbers = list(map(as_number, others))
+                    numbers.append(
+                        as_number(other) if comparison.operator in ("<", "<=", ">", ">=") else None
+                    )
     return numbers if all(isinstance(x, int | float) and math.isfinite(x) for x in numbers) else []
 
 

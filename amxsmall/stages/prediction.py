@@ -50,6 +50,14 @@ class Prediction(Stage):
         return self.inputs.names
 
     @property
+    def required(self) -> list[tuple[str, str]]:
+        """The fields that no row can do without, each after its flag. Of joined texts, any one will do."""
+        text, question = self.inputs.text, self.inputs.question_field
+        return ([("--text", text[0])] if len(text) == 1 else []) + (
+            [("--question-field", question)] if question else []
+        )
+
+    @property
     def identity(self) -> dict[str, Any]:
         options = replace(self.model.annotator.defaults, **self.given).changed()
         text = self.inputs.text

@@ -15,7 +15,7 @@ from amxsmall.corpus.outputs import (
     refuse_overwriting,
     rejects_beside,
 )
-from amxsmall.corpus.state import lock
+from amxsmall.corpus.records import lock
 from amxsmall.errors import UsageError, import_extra
 from amxsmall.files import naming_a_full_disk, replacing
 from amxsmall.rows.paths import STANDARD_STREAM, find_files

@@ -1,12 +1,14 @@
 import json
 import os
 import subprocess
+from dataclasses import replace
 
 import pytest
 
 from amxsmall.cli.main import main
-from amxsmall.corpus.settings import Model
-from tests.corpus.stand_in import model, read_jsonl, start, write_corpus
+from amxsmall.stages.models import Model
+from amxsmall.tasks.shared.inputs import TEXT
+from tests.corpus.stand_in import FirstWord, model, read_jsonl, start, write_corpus
 
 
 @pytest.fixture
@@ -14,7 +16,9 @@ def amxsmall_run(tmp_path, monkeypatch, capsys):
     """Runs in `tmp_path` with a stand-in for the model. Returns the status, the output and the messages."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    monkeypatch.setattr(Model, "load", lambda name: model(text_field="words"))
+    monkeypatch.setattr(
+        Model, "load", lambda name: model(FirstWord(roles=(replace(TEXT, trained_on=("words",)),)))
+    )
     return lambda line: (main(["run", "model", "--workers", "1", *line.split()]), *capsys.readouterr())
 
 
@@ -57,7 +61,7 @@ def test_bad_rows_exit_3_or_under_strict_1(tmp_path, amxsmall_run):
         ("in.csv -o ./", 2, "in.csv is both an input and an output"),
         ("in.csv -o out.csv --rejects in.csv", 2, "in.csv is both an input and an output"),
         ("in.csv -o out.csv --rejects out.csv", 2, "out.csv would be written twice"),
-        ("data -o data/out/", 2, "is inside an input folder"),
+        ("data -o data/out/ --text x", 2, "is inside an input folder"),
         ("in.csv in.txt -o out/ --output-format csv", 2, "in.csv and in.txt would both be written"),
     ],
 )

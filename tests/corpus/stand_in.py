@@ -8,25 +8,29 @@ import sys
 import time
 from collections import Counter
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 
 from amxsmall.corpus.runner import run_corpus
-from amxsmall.corpus.settings import Model, RunSettings
+from amxsmall.corpus.settings import RunSettings
 from amxsmall.errors import AmxsmallError
+from amxsmall.stages.models import Model
 from amxsmall.tasks.shared.annotation import Annotations
+from amxsmall.tasks.shared.inputs import TEXT
+from tests.stages.toys import Toy
 
 ROOT = Path(__file__).parents[2]
 SMALL_BLOCK = 2048
 
 
 @dataclass
-class FirstWord:
+class FirstWord(Toy):
     """Labels a text with its first word."""
 
     pause: float = 0.0  # Seconds a call.
     fail_on: str | None = None
     die_on: str | None = None
+    roles: tuple = (TEXT,)
 
     def output_fields(self, options):
         return {"predicted_label": "label", "confidence": "number"}
@@ -43,15 +47,30 @@ class FirstWord:
         return Annotations(columns, tokens, labels.count("a"), Counter(filter(None, labels)))
 
 
-def model(annotator=None, fingerprint="one", backend="words", text_field=None):
-    return Model(annotator or FirstWord(), fingerprint, text_field, partial(str, backend))
+@dataclass
+class Backend:
+    name: str
+
+    def __call__(self):
+        return self.name
+
+    def __setstate__(self, state):
+        """A worker that reads its own files must cut them as the tests' process does."""
+        vars(self).update(state)
+        make_small(set_by_name)
+
+
+def model(annotator=None, fingerprint="one", backend="words"):
+    return Model(annotator or FirstWord(), fingerprint, Backend(backend))
 
 
 def run(inputs, output, annotator=None, fingerprint="one", backend="words", **settings):
     if "scheduler" not in settings:
         settings.setdefault("workers", 1)
     inputs = inputs if isinstance(inputs, list) else [inputs]
-    return run_corpus(model(annotator, fingerprint, backend), inputs, output, RunSettings(**settings))
+    named = annotator if isinstance(annotator, dict) else {None: annotator}
+    models = [(name, model(one, fingerprint, backend)) for name, one in named.items()]
+    return run_corpus(models, inputs, output, RunSettings(**settings))
 
 
 def text_number(i):
@@ -78,6 +97,13 @@ def make_small(patch):
     patch("amxsmall.corpus.workers.Workers.task_size", SMALL_BLOCK // 2)
     patch("amxsmall.corpus.cluster.DaskPool.task_size", SMALL_BLOCK // 2)
     patch("amxsmall.corpus.sinks.CHECKPOINT_SECONDS", 0.0)
+    patch("amxsmall.corpus.state.UNIT_BYTES", 2 * SMALL_BLOCK)
+    patch("amxsmall.corpus.partitions.HELD_BYTES", 8 * SMALL_BLOCK)
+
+
+def set_by_name(name, value):
+    owner, _, attribute = name.rpartition(".")
+    setattr(resolve_name(owner), attribute, value)
 
 
 def start(*arguments, pause=0.0, **options):
@@ -88,11 +114,18 @@ def start(*arguments, pause=0.0, **options):
 
 
 def rows_saved(output):
+    state = output / ".run" if output.is_dir() else output.with_name(f".{output.name}.run")
     try:
-        checkpoint = output.with_name(f".{output.name}.run") / "checkpoint.json"
-        return json.loads(checkpoint.read_text())["totals"]["rows"]
+        return sum(
+            json.loads(path.read_text())["totals"]["rows"] for path in state.glob("*/*/checkpoint.json")
+        )
     except FileNotFoundError:
         return 0
+
+
+def visible_files(folder):
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return {name: file.read_bytes() for file in files if "/." not in (name := f"/{file.relative_to(folder)}")}
 
 
 def wait_for(condition):
@@ -103,11 +136,9 @@ def wait_for(condition):
 
 
 if __name__ == "__main__":
-    from pkgutil import resolve_name
-
     from amxsmall.cli.main import main
     from tests.corpus import stand_in  # Workers cannot unpickle a class of __main__.
 
-    make_small(lambda name, value: setattr(resolve_name(name.rpartition(".")[0]), name.split(".")[-1], value))
-    Model.load = lambda pause: model(stand_in.FirstWord(float(pause)))
+    make_small(set_by_name)
+    Model.load = lambda pause: stand_in.model(stand_in.FirstWord(float(pause)))
     sys.exit(main())

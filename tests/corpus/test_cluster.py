@@ -63,7 +63,7 @@ def test_a_cluster_that_loses_one_worker_then_the_other_then_its_scheduler(tmp_p
         run_and_kill(workers[1], tmp_path / "none.csv")
 
     monkeypatch.setattr("amxsmall.corpus.cluster.CONNECT_SECONDS", 2)
-    monkeypatch.setattr("amxsmall.corpus.plan.Plan.settle_headers", lambda *_: scheduler.kill())
+    monkeypatch.setattr("amxsmall.corpus.units.Unit.settle_headers", lambda *_: scheduler.kill())
     with pytest.raises(AmxsmallError, match="The cluster failed"):
         run(corpus, tmp_path / "orphan.jsonl", scheduler=address)
     with pytest.raises(AmxsmallError, match="no Dask scheduler answers"):

@@ -16,6 +16,7 @@ from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.reader import read_rows
 from amxsmall.tasks.shared.annotation import Annotations
 from tests.corpus.stand_in import read_jsonl, run, text_number, write_corpus
+from tests.stages.toys import Toy
 
 
 def read_csv(path):
@@ -153,7 +154,7 @@ def test_json_gets_parquet_types_that_hold_every_row(tmp_path):
     assert last == ["b", 1.5, "x", "0.5", {"a": None, "b": "y"}, None, str(10**30), "b", 0.5]
 
 
-class WholeText:
+class WholeText(Toy):
     def output_fields(self, options):
         return {"predicted_spans": "spans"}
 

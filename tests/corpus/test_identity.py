@@ -1,13 +1,13 @@
 """A run refuses to mix its rows with those made under another choice of fields or of output."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
 from amxsmall.corpus.runner import run_corpus
 from amxsmall.corpus.settings import RunSettings
 from amxsmall.errors import UsageError
+from amxsmall.tasks.shared.inputs import PASSAGE, QUESTION
 from tests.corpus.stand_in import FirstWord, model
 
 
@@ -25,10 +25,16 @@ class FirstWordOfPassage(FirstWord):
         ("keep", ("text", "title"), ("title", "text")),
         ("prefix", "", "new_"),
         ("output_format", "jsonl", "csv"),
+        ("text", "text", ["text", "title"]),
+        ("where", None, "title"),
+        ("where", "title", None),
+        ("where", "title", "title and text"),
+        ("split_by", None, "title"),
+        ("limit", None, 5),
     ],
 )
 def test_a_changed_setting_is_refused_by_its_flag(tmp_path, name, before, after):
-    corpus, answerer = tmp_path / "in.jsonl", replace(model(FirstWordOfPassage()), question_field="question")
+    corpus, answerer = tmp_path / "in.jsonl", model(FirstWordOfPassage(roles=(PASSAGE, QUESTION)))
     corpus.write_text(json.dumps({"text": "a b", "title": "c d", "question": "Who?"}))
 
     def run(value):

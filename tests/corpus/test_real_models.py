@@ -9,9 +9,10 @@ import pytest
 
 import amxsmall
 from amxsmall.corpus.runner import run_corpus
-from amxsmall.corpus.settings import Model, RunSettings
+from amxsmall.corpus.settings import RunSettings
 from amxsmall.errors import UsageError
 from amxsmall.rows.reader import read_rows
+from amxsmall.stages.models import Model
 from amxsmall.tasks.shared.annotation import PredictionOptions
 from tests.corpus.stand_in import read_jsonl, text_number, write_corpus
 
@@ -57,7 +58,7 @@ def test_one_name_or_a_generator_of_paths_serves_as_the_inputs(tmp_path, models,
     [
         ("keep", "id"),
         ("shard", "0/2"),
-        ("text", ["title", "body"]),
+        ("text", ["title", 2]),
         ("reading", {"format": "csv"}),
         ("min_confidence", 80),
         ("top_k", -1),

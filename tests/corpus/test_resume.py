@@ -11,12 +11,16 @@ import pytest
 from amxsmall.corpus.settings import RunSettings
 from amxsmall.errors import AmxsmallError, DataError, UsageError
 from amxsmall.rows.reader import read_rows
-from tests.corpus.stand_in import FirstWord, rows_saved, run, start, text_number, wait_for, write_corpus
-
-
-def visible_files(folder):
-    files = (file for file in folder.rglob("*") if file.is_file())
-    return {name: file.read_bytes() for file in files if "/." not in (name := f"/{file.relative_to(folder)}")}
+from tests.corpus.stand_in import (
+    FirstWord,
+    rows_saved,
+    run,
+    start,
+    text_number,
+    visible_files,
+    wait_for,
+    write_corpus,
+)
 
 
 def break_off(corpus, out, row=700, **settings):
@@ -67,7 +71,7 @@ def test_a_failure_at_any_step_of_the_bookkeeping_is_survived(tmp_path, monkeypa
 
         return call
 
-    for steps in range(100):
+    for steps in range(200):
         countdown = steps
         with monkeypatch.context() as patch:
             for name in "fsync", "replace", "unlink":
@@ -80,7 +84,7 @@ def test_a_failure_at_any_step_of_the_bookkeeping_is_survived(tmp_path, monkeypa
         assert visible_files(tmp_path / str(steps)).items() <= expected.items()
         run(tmp_path / "in", f"{tmp_path}/{steps}/{out}")
         assert visible_files(tmp_path / str(steps)) == expected
-    assert 10 < steps < 99
+    assert 10 < steps < 199
 
 
 @pytest.mark.parametrize("extension", ["jsonl", "csv.gz", "parquet"])
@@ -126,10 +130,11 @@ def test_an_input_that_changes_during_the_run_is_noticed(tmp_path, corpus):
     assert not (tmp_path / "out.jsonl").exists()
 
 
-@pytest.mark.parametrize("name", ["checkpoint.json", "0.part", "rejects.part"])
+@pytest.mark.parametrize("name", ["checkpoint.json", "*/0/checkpoint.json", "*/0/0.part", "*/0/rejects.part"])
 def test_damaged_state_means_starting_again(tmp_path, corpus, name):
     break_off(corpus, tmp_path / "out.jsonl")
-    (tmp_path / ".out.jsonl.run" / name).write_text("{")
+    (damaged,) = (tmp_path / ".out.jsonl.run").glob(name)
+    damaged.write_text("{")
     assert run(corpus, tmp_path / "out.jsonl").resumed_rows == 0
     assert len((tmp_path / "out.jsonl").read_bytes().splitlines()) == 997
 
@@ -137,26 +142,29 @@ def test_damaged_state_means_starting_again(tmp_path, corpus, name):
 @pytest.mark.parametrize(("out", "state"), [("out.jsonl", ".out.jsonl.run"), ("out/", "out/.run")])
 def test_state_of_a_newer_format_is_refused_and_kept(tmp_path, corpus, out, state):
     break_off(corpus, out := f"{tmp_path}/{out}")
-    (tmp_path / state / "checkpoint.json").write_text('{"format_version": 2}')
-    before = {path: path.read_bytes() for path in (tmp_path / state).iterdir()}
-    with pytest.raises(AmxsmallError, match=r"checkpoint\.json has format 2, newer than 1\. Upgrade"):
+    (tmp_path / state / "checkpoint.json").write_text('{"format_version": 3}')
+    before = visible_files(tmp_path / state)
+    with pytest.raises(AmxsmallError, match=r"checkpoint\.json has format 3, newer than 2\. Upgrade"):
         run(corpus, out)
-    assert {path: path.read_bytes() for path in (tmp_path / state).iterdir()} == before
+    assert visible_files(tmp_path / state) == before
     assert run(corpus, out, restart=True).totals.rows == 997
 
 
 def test_every_option_is_part_of_what_a_resumed_run_must_repeat(tmp_path, corpus):
     changes = {
-        "reading": {"encoding": "cp1252", "delimiter": ";", "format": "jsonl", "header_line": 1},
-        "prediction": {"precision": "fp32", "cascade": False, "min_confidence": 0.5, "top_k": 2},
+        "reading": {"encoding": "cp1252", "delimiter": ";", "format": "jsonl", "header_line": 1}
+        | {"partitions": False, "columns": ["a"], "quoting": "none", "sheet": "a", "with_source": True},
+        "prediction": {"precision": "fp32", "cascade": False, "min_confidence": 0.5, "top_k": 2}
+        | {"labels": ["x", "y"], "cutoffs": [1]},
     }
+    usual = RunSettings()
+    assert len(changes["reading"]) == len(usual.reading.flags())
+    assert changes["prediction"].keys() == vars(usual.prediction).keys()
     break_off(corpus, out := tmp_path / "out.jsonl")
     for group, values in changes.items():
-        usual = getattr(RunSettings(), group)
-        assert values.keys() == vars(usual).keys() - {"has_flags"}
         for name, value in values.items():
-            with pytest.raises(UsageError, match=f"different --(no-)?{name.replace('_', '-')}\\."):
-                run(corpus, out, **{group: replace(usual, **{name: value})})
+            with pytest.raises(UsageError, match=f"different (--)?(no-)?{name.replace('_', '-')}\\."):
+                run(corpus, out, **{group: replace(getattr(usual, group), **{name: value})})
 
 
 def test_a_finished_folder_is_not_done_twice_unless_files_are_gone(tmp_path, corpus):

@@ -15,14 +15,14 @@ def predictions(text):
 
 def test_half_an_emoji_is_escaped_wherever_it_stands(tmp_path):
     pytest.importorskip("pyarrow")
-    from amxsmall.rows.parquet_writer import convert_spool, spool_block
+    from amxsmall.rows.parquet_writer import block_table, convert_spool, spool_schema, spooled
 
     (tmp_path / "in.jsonl").write_text(f'{{"{ESCAPED}": "{ESCAPED}"}}\n')
     (block,) = read_blocks(str(tmp_path / "in.jsonl"), DEFAULTS)
     added = {HALF + kind: [value] for kind, value in predictions(HALF).items()}
     kinds = {HALF + kind: kind for kind in predictions(HALF)}
-    (tmp_path / "spool").write_bytes(spool_block(block, block.rows(), None, added, kinds))
-    convert_spool(tmp_path / "spool", tmp_path / "out.parquet", kinds)
+    (tmp_path / "spool").write_bytes(spooled(block_table(block, block.rows(), None, added, kinds)))
+    convert_spool(tmp_path / "spool", tmp_path / "out.parquet", spool_schema(tmp_path / "spool", kinds))
     (row,) = read_rows([str(tmp_path / "out.parquet")])
     expected = {ESCAPED + kind: value for kind, value in predictions(ESCAPED).items()}
     assert row.fields == {ESCAPED: ESCAPED} | expected

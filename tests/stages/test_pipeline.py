@@ -32,7 +32,12 @@ def test_a_clause_applies_as_soon_as_its_fields_exist():
 
 @pytest.mark.parametrize(
     ("where", "cutoffs"),
-    [("1 < size <= 3 or size in [7]", (1, 3, 7)), ("size > 2 and size > other", ()), ("other > 1", ())],
+    [
+        ("1 < size <= 3 or 7 < size", (1, 3, 7)),
+        ("size > 1 or size == 0", ()),
+        ("size > 2 and size > other", ()),
+        ("other > 1", ()),
+    ],
 )
 def test_a_scorer_is_told_the_numbers_that_its_score_meets(where, cutoffs):
     Pipeline({"size": toy(scorer := Length())}, where=where).apply([{"text": "a", "other": 2}])

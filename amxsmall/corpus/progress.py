@@ -1,0 +1,69 @@
+"""The bar, and the word on the first rejected row."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+from amxsmall.corpus.records import Checkpoint
+from amxsmall.corpus.sinks import CHECKPOINT_SECONDS, Attempt
+from amxsmall.corpus.units import Unit
+
+log = logging.getLogger(__name__)
+
+
+class Progress:
+    def __init__(self, total_bytes: int | None, earlier: Sequence[Checkpoint], tells_rejects: bool) -> None:
+        self._seen = [_counts(done) for done in earlier]  # For each unit, its bytes and rows.
+        self._rows, self._started = 0, time.monotonic()  # Earlier attempts are no part of the rate.
+        self._tells_rejects = tells_rejects and not any(done.totals.rejected for done in earlier)
+        self._updating = threading.Lock()
+        initial = sum(done.bytes_read for done in earlier)
+        self._bar = tqdm(
+            total=total_bytes, initial=initial, unit="B", unit_scale=True, smoothing=0.05, disable=None
+        )
+
+    def update(self, number: int, done: Checkpoint) -> None:
+        with self._updating:
+            if done.first_reject and self._tells_rejects:
+                self._tells_rejects = False
+                self._bar.clear()
+                log.warning("First rejected row: %s.", done.first_reject)
+            before = self._seen[number]
+            now = self._seen[number] = max(before, _counts(done))
+            self._rows += now[1] - before[1]
+            self._bar.set_postfix_str(
+                f"{self._rows / (time.monotonic() - self._started):,.0f} rows/s", refresh=False
+            )
+            self._bar.update(now[0] - before[0])
+
+    @contextmanager
+    def following(self, units: Sequence[Unit], attempt: Attempt) -> Iterator[None]:
+        """Workers that write whole units report only at the end, so read their checkpoints meanwhile."""
+        stop = threading.Event()
+
+        def follow() -> None:
+            waiting = {unit.number: str(attempt.work_of(unit)) for unit in units}
+            while not stop.wait(2 * CHECKPOINT_SECONDS):
+                for number, folder in list(waiting.items()):
+                    if done := Checkpoint.load(folder):
+                        self.update(number, done)
+                        if done.is_finished:
+                            del waiting[number]
+
+        if not self._bar.disable:
+            threading.Thread(target=follow, daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+def _counts(done: Checkpoint) -> tuple[int, int]:
+    return done.bytes_read, done.totals.rows + done.totals.dropped
