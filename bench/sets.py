@@ -5,23 +5,36 @@ from pathlib import Path
 import numpy as np
 
 from amxsmall.rows.options import NO_FLAGS
+from amxsmall.rows.reader import sound_rows
 from amxsmall.tasks.examples import Fields, read_examples
 
-CLASSIFICATION = ("banking77", "clinc150", "newsgroups20")
-EXTRACTION = ("restaurant8k", "wnut17")
-SETS = CLASSIFICATION + EXTRACTION
+CLASSIFICATION = ("banking77", "clinc150", "newsgroups20", "sst2", "sib200_topic")
+EXTRACTION = ("restaurant8k", "wnut17", "uner_en", "uner_zh", "wikineural_multi")
+SCORING = ("cebab_stars", "clear_readability")
+SIMILARITY = ("stsb_en", "stsb_multi")
+FOLDERS = {"classify": CLASSIFICATION, "extract": EXTRACTION, "score": SCORING, "similarity": SIMILARITY}
+ALL_SETS = CLASSIFICATION + EXTRACTION + SCORING + SIMILARITY
+SETS = ("banking77", "clinc150", "newsgroups20", "restaurant8k", "wnut17")  # Those compared with peers.
 
 Split = tuple[list[str], list]
 
 
 def read_split(data: Path, name: str, split: str) -> Split:
     """The texts and their answers."""
-    folder = data / ("classify" if name in CLASSIFICATION else "extract") / name
-    files = sorted(map(str, folder.glob(f"{split}.*")))
-    if not files:
-        raise SystemExit(f"There is no {folder / split}.*. docs/benchmarks.md says where to get the data.")
-    examples = read_examples(files, NO_FLAGS, Fields(), Fields())
+    examples = read_examples(_files(data, name, split), NO_FLAGS, Fields(), Fields())
     return examples.texts, examples.answers
+
+
+def read_field(data: Path, name: str, split: str, field: str) -> list:
+    """Another field of the same rows, such as `language`. It is None where they have none."""
+    return [row.fields.get(field) for row in sound_rows(_files(data, name, split), NO_FLAGS)]
+
+
+def _files(data: Path, name: str, split: str) -> list[str]:
+    folder = data / next(kind for kind, names in FOLDERS.items() if name in names) / name
+    if not (files := sorted(map(str, folder.glob(f"{split}.*")))):
+        raise SystemExit(f"There is no {folder / split}.*. docs/benchmarks.md says where to get the data.")
+    return files
 
 
 def pick(split: Split, rows: np.ndarray) -> Split:

@@ -42,6 +42,16 @@ TOY_RUNS = [
         {},
         '"set": "wnut17"',
     ),
+    (
+        "quality {data} {data}/r.jsonl --sets cebab_stars sib200_topic --seeds 1 --no-peers --from {start}",
+        {"ROUNDS": 1},
+        r'"keeping_0.5_speed_up": \d.*\n.*"score_fr": \d',
+    ),
+    (
+        "quality {data} {data}/results.jsonl --sets stsb_multi sib200_topic --label-names --from {start}",
+        {},
+        r'"score_fr": -?\d.*\n.*"score_fr": \d',
+    ),
     ("active_learning {data} --sizes 20 30 --epochs 1 --from {start}", {}, r"^\| 30 \|"),
 ]
 
@@ -55,6 +65,15 @@ def data(tmp_path):
         (tmp_path / name).mkdir(parents=True)
         for split in "train", "dev", "test":
             (tmp_path / name / f"{split}.jsonl").write_text("".join(lines))
+    for name in "classify/sib200_topic", "score/cebab_stars", "similarity/stsb_multi":
+        rows = [
+            {"text": text, "text_pair": tiny.TEXTS[n - 1], "language": ("en", "fr")[n % 2]}
+            | ({"label": tiny.LABELS[n]} if name.startswith("classify") else {"score": len(text)})
+            for n, text in enumerate(tiny.TEXTS)
+        ]
+        (tmp_path / name).mkdir(parents=True)
+        for split in "train", "test":
+            (tmp_path / name / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
     return tmp_path
 
 
