@@ -18,6 +18,7 @@ from amxsmall.rows.row import Row, split_place
 from amxsmall.rows.writer import as_text
 
 ROW_GROUP_BYTES = 1 << 25
+MAX_DEPTH = 32  # Of lists and objects in one another. Arrow's streams and Parquet's readers stop soon after.
 FOLDER_COLUMN = "\0folder"  # In a spool that is to be split, where each row goes.
 NO_SUCH_TYPE = (pa.ArrowException, OverflowError, UnicodeError)
 
@@ -161,7 +162,12 @@ def _infer(rows: Sequence[Row], name: str, type: pa.DataType | None = None) -> p
         array = pa.array(values, type)
     except NO_SUCH_TYPE:
         return _texts(values)
-    return _texts(values) if _takes_truth_for_number(values, array.type) else array
+    is_too_deep = _depth(array.type) > MAX_DEPTH
+    return _texts(values) if is_too_deep or _takes_truth_for_number(values, array.type) else array
+
+
+def _depth(type: pa.DataType) -> int:
+    return max((1 + _depth(type.field(index).type) for index in range(type.num_fields)), default=0)
 
 
 def _takes_truth_for_number(values: list[Any], inferred: pa.DataType) -> bool:

@@ -183,3 +183,14 @@ def test_spans_of_documents(tmp_path, extension):
     spans = [row.fields["predicted_spans"] for row in read_rows([out])]
     expected = WholeText().annotate(texts, None).columns["predicted_spans"]
     assert (list(map(json.loads, spans)) if extension == "csv" else spans) == expected
+
+
+def test_what_arrow_would_change_or_cannot_hold_is_text(tmp_path):
+    pq = pytest.importorskip("pyarrow.parquet")
+    deep = json.loads("[" * 100 + "]" * 100)
+    rows = [{"text": "a", "flat": x, "inner": {"x": [x]}, "deep": deep} for x in (0.5, True)]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    run(tmp_path / "in.jsonl", tmp_path / "out.parquet")
+    written = pq.read_table(tmp_path / "out.parquet", columns=["flat", "inner", "deep"]).to_pylist()
+    assert [{"text": "a"} | {key: json.loads(row[key]) for key in row} for row in written] == rows
+    assert written[1]["flat"] == "true" and written[1]["inner"] == '{"x": [true]}'
