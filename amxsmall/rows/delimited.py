@@ -3,10 +3,10 @@
 import importlib.util
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import islice, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 from typing import Any
 
 from amxsmall.rows.fields import distinct_names
@@ -20,7 +20,7 @@ SURE_VOTES = 10
 
 Record = tuple[int, list[str] | str]  # A line, from 0, and the cells that begin there or why none do.
 
-_LONE_CR = re.compile(r"\r(?!\r*(?:\n|\Z))")
+_LONE_CR = re.compile(r"\r(?!\r?(?:\n|\Z))")
 _HIDDEN_CR = "\udcfe"  # No codec yields a lone surrogate.
 
 
@@ -67,19 +67,21 @@ class Delimited(Lines):
         return "x" + unfinished[-2:]
 
     def parse(self, text: str, line: int) -> list[Row | Reject]:
-        records = self.records(text)
-        if self.votes < SURE_VOTES and self.options.quoting is None and '"' in text:
-            records = self._weighed_records(text, self.votes + self.count_votes(text))
-        return self.rows(records, line, BAD_BYTES in text)
+        if self.votes >= SURE_VOTES or self.options.quoting or '"' not in text:
+            return self.rows(self.records(text), line, BAD_BYTES in text)
+        votes = self.votes if self.votes <= -SURE_VOTES else self.votes + self.count_votes(text)
+        return self.rows(self._weighed_records(text, votes), line, BAD_BYTES in text)
 
     def rows(self, records: Iterable[Record], line: int, has_bad_bytes: bool = False) -> list[Row | Reject]:
-        names, width, last_name = self.columns, len(self.header), list(self.header[-1:])
+        names, width, (*_, last_name) = self.columns, len(self.header), self.header or [None]
         rows: list[Row | Reject] = []
         for offset, cells in records:
             place = f"{self.path}:{line + offset}"
             if isinstance(cells, str):
                 rows.append(Reject(place, cells))
-            elif len(cells) == width and cells[-1:] != last_name and cells[0].strip() and not has_bad_bytes:
+            elif (
+                len(cells) == width > 0 and cells[-1] != last_name and cells[0].strip() and not has_bad_bytes
+            ):
                 rows.append(Row(dict(zip_longest(names, cells)), place))  # The usual case, so it goes first.
             elif not (joined := "".join(cells)).strip() and (cells != [""] or width > 1):
                 continue  # A blank row. But in a table of one column, "" is an empty text.
@@ -97,13 +99,9 @@ class Delimited(Lines):
 
     def records(self, text: str) -> Iterator[Record]:
         """Wherever quotes pair up, they are taken to enclose a cell."""
-        lines = self.lines(text)
-        if self.options.quoting == "none" or '"' not in text:
-            return enumerate(map(self._split, lines))
-        spans = self._quoted_records(text)
-        return (
-            (start, self._unpaired(lines[start]) if cells is None else cells) for start, _, cells in spans
-        )
+        if self.options.quoting == "none":
+            return enumerate(map(self._split, self.lines(text)))
+        return self._quoted_records(text, self._unpaired)
 
     def lines(self, text: str) -> list[str]:
         return io.StringIO(text, newline="" if self.cr_ends_lines else "\n").readlines()
@@ -112,10 +110,12 @@ class Delimited(Lines):
         """The rows that only quoting explains, less those that no program which quotes would write."""
         if '"' not in text:
             return 0
-        lines, votes, needless = self.lines(text), 0, 0
-        harmless = set(self._quoted_cell.sub("", text))
-        for start, stop, cells in self._quoted_records(text):
-            if '"' not in (written := "".join(own := lines[start:stop])):
+        votes, n_records, quoted_marks = 0, 0, []
+        for _, own, cells in self._spelt_records(text):
+            if abs(votes) >= SURE_VOTES:
+                return votes
+            n_records += 1
+            if '"' not in (written := "".join(own)):
                 continue
             if not self._could_be_joined(own):
                 votes += cells is not None and self._fits(cells)
@@ -123,16 +123,20 @@ class Delimited(Lines):
                 votes -= 1
             elif '"' in "".join(cells):
                 votes += 1
-            elif quoted := "".join(cell[0][1:].rstrip('"') for cell in self._quoted_cell.finditer(written)):
-                # Programs differ on which marks call for quotes, but each is consistent.
-                needless += len(own) == 1 and harmless.issuperset(re.sub("[a-zA-Z0-9]", "", quoted))
-        is_habit = needless > len(lines) / 2  # Some quote a column throughout.
-        return votes - needless if self._is_often_joined and not is_habit else votes
+            elif len(own) == 1 and (
+                quoted := "".join(x[0].strip('"') for x in self._quoted_cell.finditer(written))
+            ):
+                quoted_marks.append(re.sub("[a-zA-Z0-9]", "", quoted))
+        if not (
+            self._is_often_joined and 0 < len(quoted_marks) <= n_records / 2
+        ):  # Some quote a whole column.
+            return votes
+        # Programs differ on which marks call for quotes, but each is consistent.
+        return votes - sum(map(set(self._quoted_cell.sub("", text)).issuperset, quoted_marks))
 
     def _weighed_records(self, text: str, votes: int) -> Iterator[Record]:
-        lines, is_joined = self.lines(text), votes < 0 and self._is_often_joined
-        for start, stop, cells in self._quoted_records(text):
-            own = lines[start:stop]
+        is_joined = votes < 0 and self._is_often_joined
+        for start, own, cells in self._spelt_records(text):
             if cells is None:
                 yield start, self._unpaired(own[0])
             elif is_joined and (self._could_be_joined(own) or not self._fits(cells)):
@@ -148,12 +152,19 @@ class Delimited(Lines):
             else:
                 yield start, cells
 
-    def _quoted_records(self, text: str) -> Iterator[tuple[int, int, list[str] | None]]:
-        """Each record's first line, the line after it, and its cells. None if its quotes do not pair up."""
+    def _spelt_records(self, text: str) -> Iterator[tuple[int, list[str], list[str] | None]]:
+        """Each record's first line, its lines as written, and its cells unless its quotes do not pair up."""
+        lines = self.lines(text)
+        records = chain(self._quoted_records(text, lambda _: ""), [(len(lines), "")])
+        for (start, cells), (stop, _) in pairwise(records):
+            yield start, lines[start:stop], None if isinstance(cells, str) else cells
+
+    def _quoted_records(self, text: str, unpaired: Callable[[str], list[str] | str]) -> Iterator[Record]:
         if self.options.quoting == "backslash":
             text = self._quoted_cell.sub(lambda cell: _doubled(cell[0]), text)
-        # The csv module ends a row at any CR outside quotes.
-        text, n_hidden = (text, 0) if self.cr_ends_lines else _LONE_CR.subn(_HIDDEN_CR, text)
+        n_hidden = 0
+        if not self.cr_ends_lines and "\r" in text:  # The csv module ends a row at any CR outside quotes.
+            text, n_hidden = _LONE_CR.subn(_HIDDEN_CR, text)
         lines, line = self.lines(text), 0
         while line < len(lines):
             start = line
@@ -161,16 +172,11 @@ class Delimited(Lines):
             reader = _csv().reader(rest, delimiter=self.delimiter, skipinitialspace=self.padded, strict=True)
             try:
                 for cells in reader:
-                    stop = start + reader.line_num
-                    yield (
-                        line,
-                        stop,
-                        [cell.replace(_HIDDEN_CR, "\r") for cell in cells] if n_hidden else cells,
-                    )
-                    line = stop
+                    yield line, [cell.replace(_HIDDEN_CR, "\r") for cell in cells] if n_hidden else cells
+                    line = start + reader.line_num
             except _csv().Error:
                 # Start again on the next line, or one stray quote would swallow the rows after it.
-                yield line, line + 1, None
+                yield line, unpaired(lines[line].replace(_HIDDEN_CR, "\r"))
                 line += 1
 
     def _split(self, line: str) -> list[str]:

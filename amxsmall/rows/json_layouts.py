@@ -3,15 +3,17 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 from amxsmall.rows.layouts import Lines
-from amxsmall.rows.row import Reject, Row
+from amxsmall.rows.row import Reject, Row, places
 from amxsmall.rows.stream import BAD_BYTES, count_line_ends
 
 MAX_DEPTH = 256  # Well short of where Python's own recursion would stop whatever walks a row.
 
-_decode = json.JSONDecoder().raw_decode
+_decoder: Any = json.JSONDecoder()
+_decode, _scan = _decoder.raw_decode, _decoder.scan_once
 _TOKEN = re.compile(r'"[^"\\\n]*(?:\\.[^"\\\n]*)*(?P<close>"|\\?)|,\s*(?=\{)|[][{},]')
 _BRACE = re.compile(r"\s*\{")
 _LINE_BREAK = re.compile(r"[\r\n]\s*")
@@ -23,22 +25,24 @@ class JsonLines(Lines):
         return None
 
     def parse(self, text: str, line: int) -> list[Row | Reject]:
-        if BAD_BYTES in text:
-            return super().parse(text, line)
-        rows: list[Row | Reject] = []
-        path = self.path
-        for number, piece in self.split(text, line):
-            # This loop bounds the speed of a run, so a sound row costs no call but the decoder's.
-            try:
-                fields, end = _decode(piece)
-            except (ValueError, RecursionError):
-                fields = end = None
-            is_shallow = len(piece) <= 2 * MAX_DEPTH or piece.count("{") + piece.count("[") <= MAX_DEPTH
-            if end == len(piece) and type(fields) is dict and (is_shallow or _is_shallow(fields)):
-                rows.append(Row(fields, f"{path}:{number}", piece))
-            elif piece and not piece.isspace():
-                rows.append(self.parse_row(piece, f"{path}:{number}"))
-        return rows
+        return self._parse_sound(text, line) or super().parse(text, line)
+
+    def _parse_sound(self, text: str, line: int) -> list[Row | Reject] | None:
+        """None unless each line is just an object. This bounds the speed of a run, so it loops only in C."""
+        if BAD_BYTES in text or ("\r" in text and "\r" in (text := text.replace("\r\n", "\n"))):
+            return None
+        if not (pieces := text.split("\n"))[-1]:
+            pieces.pop()
+        try:
+            # Where a line holds no value, the scanner's StopIteration ends the map early.
+            objects, ends = zip(*map(_scan, pieces, repeat(0)), strict=True)
+        except (ValueError, RecursionError):
+            return None
+        if list(ends) != list(map(len, pieces)) or set(map(type, objects)) != {dict}:
+            return None
+        if max(ends) > 2 * MAX_DEPTH and not all(map(_is_shallow, pieces, objects)):
+            return None
+        return list(map(Row, objects, places(self.path, line, len(pieces)), pieces))
 
     def parse_row(self, piece: str, place: str) -> Row | Reject:
         piece = piece.strip(" \t\r\n\ufeff")  # Files joined with `cat` have a BOM at each seam.
@@ -50,7 +54,7 @@ class JsonLines(Lines):
             return Reject(place, "JSON that has a number of thousands of digits")
         except RecursionError:
             fields, end = None, 0
-        if not end or (len(piece) > 2 * MAX_DEPTH and not _is_shallow(fields)):
+        if not end or not _is_shallow(piece, fields):
             return Reject(place, f"JSON that nests more than {MAX_DEPTH} deep")
         if end < len(piece) and piece[end:] != ",":
             return Reject(place, f"broken JSON at character {end + 1}: more follows the first value")
@@ -154,12 +158,14 @@ def _is_before_item(unclosed: re.Match[str], text: str) -> bool:
     return unclosed[0].rstrip().endswith(",") and _BRACE.match(text, unclosed.end()) is not None
 
 
-def _is_shallow(fields: Any) -> bool:
-    level = [fields] if type(fields) in (dict, list) else []
+def _is_shallow(piece: str, value: Any) -> bool:
+    if len(piece) <= 2 * MAX_DEPTH or (piece.find("{", 1) < 0 and "[" not in piece):
+        return True
+    if piece.count("{") + piece.count("[") <= MAX_DEPTH:
+        return True
+    level = [value] if type(value) in (dict, list) else []
     for _ in range(MAX_DEPTH):
-        inside = (
-            value for holder in level for value in (holder.values() if type(holder) is dict else holder)
-        )
-        if not (level := [value for value in inside if type(value) in (dict, list)]):
+        inside = (x for holder in level for x in (holder.values() if type(holder) is dict else holder))
+        if not (level := [x for x in inside if type(x) in (dict, list)]):
             return True
     return False

@@ -54,8 +54,12 @@ class Lines:
 
     def split(self, text: str, line: int) -> Iterator[tuple[int, str]]:
         # str.splitlines would also split at form feeds and U+2028, which are text.
-        if "\r" in text:
-            text = re.sub(r"\r\n?" if self.cr_ends_lines else r"\r++(?:\n|\Z)", "\n", text)
+        if "\r" in text and "\r" in (text := text.replace("\r\n", "\n")):
+            text = (
+                text.replace("\r", "\n")
+                if self.cr_ends_lines
+                else re.sub(r"(?<!\r)\r++(?:\n|\Z)", "\n", text)
+            )
         return enumerate(text.split("\n"), line)
 
     def parse_row(self, piece: str, place: str) -> Row | Reject:

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any, BinaryIO
 
 from amxsmall.errors import DataError, import_extra
@@ -12,7 +11,7 @@ from amxsmall.rows.fields import columns_holding, distinct_names
 from amxsmall.rows.locations import open_input
 from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.paths import partitions_of
-from amxsmall.rows.row import SOURCE_CLASH, SOURCE_COLUMNS, Reject, Row
+from amxsmall.rows.row import SOURCE_CLASH, SOURCE_COLUMNS, Reject, Row, places
 
 MAX_BATCH_ROWS = 4096
 MAX_EXPANSION = 64  # How many times its stored size a batch may decode to, before it is cut smaller.
@@ -31,30 +30,24 @@ class Batches:
     def parse(self, batch: Any, line: int, fields: Collection[str] | None = None) -> list[Row | Reject]:
         """Only the columns that hold `fields` become Python's values, which is most of the cost."""
         names = self.columns if fields is None else columns_holding(fields, self.columns)
-        unreadable: dict[int, str] = {}
-        columns = [_values(batch.column(name), name, unreadable) for name in names]
-        records = zip(*columns, strict=True) if columns else repeat((), len(batch))
-        rows: list[Row | Reject] = [
-            Row(dict(zip(names, values, strict=False)), f"{self.path}:{number}")
-            for number, values in enumerate(records, line)
-        ]
+        batch, unreadable = batch.select(names), dict[int, str]()
+        for index, field in enumerate(batch.schema):
+            if str(field.type).startswith(("timestamp[ns", "time64[ns")):  # Python's stop at microseconds.
+                batch = batch.set_column(index, field.name, batch.column(index).cast("string"))
+        try:
+            records = batch.to_pylist()
+        except (ValueError, OverflowError):
+            records = [
+                {x: _value(batch[x], index, x, unreadable) for x in names} for index in range(len(batch))
+            ]
+        rows: list[Row | Reject] = list(map(Row, records, places(self.path, line, len(batch))))
         for index, reason in unreadable.items():
             rows[index] = Reject(rows[index].place, reason)
         return rows
 
 
-def _values(column: Any, name: str, unreadable: dict[int, str]) -> list[Any]:
-    """A value that Python cannot hold is read as text. If it has none, its row is noted in `unreadable`."""
-    # Python's times stop at microseconds.
-    if str(column.type).startswith(("timestamp[ns", "time64[ns")):
-        column = column.cast("string")
-    try:
-        return column.to_pylist()
-    except (ValueError, OverflowError):
-        return [_value(column, index, name, unreadable) for index in range(len(column))]
-
-
 def _value(column: Any, index: int, name: str, unreadable: dict[int, str]) -> Any:
+    """A value that Python cannot hold is read as text. If it has none, its row is noted in `unreadable`."""
     try:
         return column[index].as_py()
     except (ValueError, OverflowError) as error:

@@ -32,6 +32,10 @@ class Parsed:
         return rows
 
 
+def places(file: str, first: int, count: int) -> list[str]:
+    return [f"{file}:{line}" for line in range(first, first + count)]
+
+
 def split_place(place: str) -> tuple[str, int]:
     file, _, line = place.rpartition(":")
     return file, int(line)

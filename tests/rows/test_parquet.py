@@ -50,6 +50,7 @@ def test_only_the_columns_that_are_asked_for_are_read_or_converted(read, save):
     )
     (whole,), (part,) = read_blocks("a.parquet", DEFAULTS), read_blocks("a.parquet", DEFAULTS, fields)
     assert [row.fields for row in whole.rows(fields)] == [row.fields for row in part.rows()] == expected
+    assert [row.fields for row in whole.rows([])] == [{}, {}]
     assert whole.content.schema.metadata == part.content.schema.metadata == {b"k": b"v"}
 
 

@@ -23,11 +23,12 @@ NAMES = ["id", "text", "label", "words", "source", "Comment", "2020", ""]
 @st.composite
 def tables(draw, pieces=PIECES):
     names = [draw(st.sampled_from(NAMES[:-1])), *draw(st.lists(st.sampled_from(NAMES), max_size=3))]
-    cells = st.lists(st.sampled_from(pieces), max_size=5).map("".join)
+    piece_of = {ord("A") + index: piece for index, piece in enumerate(pieces)}  # A text is one quick draw.
+    cells = st.text(list(map(chr, piece_of)), max_size=5).map(lambda text: text.translate(piece_of))
     row = st.lists(cells, min_size=len(names), max_size=len(names))
     # A blank row is no row, and a last cell that ends in CR is a CRLF.
-    rows = draw(st.lists(row.filter(lambda x: "".join(x).strip() and x[-1][-1:] != "\r"), max_size=8))
-    return draw(st.permutations(names)), rows
+    rows = draw(st.lists(row, min_size=1, max_size=8))
+    return draw(st.permutations(names)), [x for x in rows if "".join(x).strip() and x[-1][-1:] != "\r"]
 
 
 def check_read_back(folder, content, mark, table, **options):
