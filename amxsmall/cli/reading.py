@@ -21,7 +21,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     add("--quoting", choices=QUOTINGS, help="how a quote in a cell is written (default: found)")
     add("--header-line", metavar="N", type=count, help="the line of a table's header (default: found)")
     add("--columns", metavar="NAMES", type=_names, help="of a table with no header, as in label,text")
-    add("--sheet", metavar="NAME", help="of a workbook (default: the only one with rows)")
+    add("--sheet", metavar="NAME", help="of a workbook (default: the only one with texts)")
     add("--no-partitions", action="store_true", help="take no Parquet columns from folders such as lang=en")
     add("--with-source", action="store_true", help="give each row the fields source_file and source_line")
 

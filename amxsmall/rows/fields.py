@@ -58,7 +58,9 @@ def tried_first(likely: str | None, usual: Sequence[str]) -> Sequence[str]:
 
 def field_advice(rows: Sequence[Row], flag: str | None) -> str:
     """What to do about a field that was not found."""
-    if any(map(is_sentence, names := list(rows[0].fields))) and not rows[0].json:
+    names, first = list(rows[0].fields), [row.fields for row in rows[:100]]
+    is_a_row = any(is_sentence(name) or any(fields.get(name) == name for fields in first) for name in names)
+    if is_a_row and not rows[0].json:
         advice = NO_HEADER_ADVICE if flag else "Add one"
         named = f", or if it is one, name a field with {flag}" if flag else ""
         return f"There seems to be no header, as the first line is {_listed(names)}. {advice}{named}."

@@ -58,7 +58,7 @@ class Top:
     @property
     def plausibility(self) -> tuple[bool, bool, bool, bool, float]:
         fitting = sum(len(cells) == len(self.header) for cells in self.below)
-        is_named, is_split = _names_a_text(self.header, USUAL_FIELDS), len(self.header) > 1
+        is_named, is_split = names_a_text(self.header, USUAL_FIELDS), len(self.header) > 1
         is_regular = is_split and 0 < fitting == len(self.below)
         is_first = not self.is_titled
         share = fitting / max(len(self.below), 1)
@@ -76,7 +76,7 @@ class Top:
             )
             raise DataError(f"{path}: there seems to be no header. {advice}.")
         if self.is_titled:
-            _tell_once(
+            tell_once(
                 f"{path}: the header is on line {first_line + self.line}, and what is above is left out."
             )
 
@@ -89,7 +89,7 @@ class Top:
 
     def _is_a_row(self) -> bool:
         """A label such as "review" would pass for the name of the text, were it not met again below."""
-        usual = [index for index, name in enumerate(self.header) if _names_a_text([name], USUAL_FIELDS)]
+        usual = [index for index, name in enumerate(self.header) if names_a_text([name], USUAL_FIELDS)]
         recurs = all(self.header[index] in _column(self.header, self.below, index) for index in usual)
         return bool(usual) and recurs and any(map(is_sentence, self.header))
 
@@ -127,7 +127,7 @@ def read_header(stream: TextStream, path: str, usual_delimiter: str, options: Re
 
 
 def looks_like_header(line: str) -> bool:
-    return _names_a_text([cell.strip('" ') for cell in re.split(f"[{DELIMITERS}]", line)], USUAL_FIELDS)
+    return names_a_text([cell.strip('" ') for cell in re.split(f"[{DELIMITERS}]", line)], USUAL_FIELDS)
 
 
 def _sample(stream: TextStream) -> str:
@@ -169,7 +169,7 @@ def _header_line(records: Records) -> tuple[int, int | None]:
     width = max(widths, key=lambda width: (widths[width], width))
     # The first cell may be blank, as over the index column that pandas writes.
     full = [line for line, cells in records.items() if _width(cells) >= width and all(cells[1:width])]
-    is_named = _names_a_text(records[first])
+    is_named = names_a_text(records[first])
     if first in full:
         return first, None if is_named else _second_header(records)
 
@@ -183,7 +183,7 @@ def _header_line(records: Records) -> tuple[int, int | None]:
         if signs[best] >= 2 and not is_named:
             return best, None
         return first, best if signs[best] >= 1 + is_named else None
-    if is_named and not _names_a_text(records[best]):
+    if is_named and not names_a_text(records[best]):
         return first, None
     is_padded_name = is_named and len(records[first]) >= width
     return best, None if signs[best] >= 1 + is_padded_name else first
@@ -197,7 +197,7 @@ def _signs_of_header(line: int, records: Records) -> int:
     blends_in = any(
         cell in values or (_is_number(cell) and any(map(_is_number, values))) for cell, values in columns
     )
-    return _names_a_text(cells, USUAL_FIELDS) + stands_out + (line in _after_gaps(records)) - 2 * blends_in
+    return names_a_text(cells, USUAL_FIELDS) + stands_out + (line in _after_gaps(records)) - 2 * blends_in
 
 
 def _stands_out(cell: str, values: list[str]) -> bool:
@@ -211,7 +211,7 @@ def _stands_out(cell: str, values: list[str]) -> bool:
 def _second_header(records: Records) -> int | None:
     """Notes as wide as the table pass for its first rows, but for the one blank line that ends them."""
     after_gaps = _after_gaps(records)
-    return after_gaps[0] if len(after_gaps) == 1 and _names_a_text(records[after_gaps[0]]) else None
+    return after_gaps[0] if len(after_gaps) == 1 and names_a_text(records[after_gaps[0]]) else None
 
 
 def _after_gaps(records: Records) -> list[int]:
@@ -227,7 +227,7 @@ def _column(header: list[str], below: list[list[str]], index: int) -> list[str]:
     return [cells[index] for cells in below if any(cells[index : index + 1]) and cells != header]
 
 
-def _names_a_text(cells: list[str], names: tuple[str, ...] = TEXT_FIELDS) -> bool:
+def names_a_text(cells: list[str], names: tuple[str, ...] = TEXT_FIELDS) -> bool:
     """The default is the narrower list, since a note above a table may well begin with "Question"."""
     return any(fold(cell[:40]).strip('"') in names for cell in cells)
 
@@ -241,6 +241,6 @@ def _width(cells: Sequence[str]) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _tell_once(message: str) -> None:
+def tell_once(message: str) -> None:
     """A run opens each file several times."""
     log.info("%s", message)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 from amxsmall.rows.layouts import Lines
@@ -35,10 +35,11 @@ class JsonLines(Lines):
             pieces.pop()
         try:
             # Where a line holds no value, the scanner's StopIteration ends the map early.
-            objects, ends = zip(*map(_scan, pieces, repeat(0)), strict=True)
+            scanned = list(chain.from_iterable(map(_scan, pieces, repeat(0))))
         except (ValueError, RecursionError):
             return None
-        if list(ends) != list(map(len, pieces)) or set(map(type, objects)) != {dict}:
+        objects, ends = scanned[::2], scanned[1::2]
+        if ends != list(map(len, pieces)) or set(map(type, objects)) != {dict}:
             return None
         if max(ends) > 2 * MAX_DEPTH and not all(map(_is_shallow, pieces, objects)):
             return None

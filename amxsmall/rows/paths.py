@@ -40,7 +40,7 @@ NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Files that describe a data set, or that a run left beside its output.
 _PAPERWORK = re.compile(
     r"(readme|licen[cs]e|copying|notice|changelog|citation|manifest|checksums?|(md5|sha\d+)sums?)"
-    r"([-_.].*)?\.(txt|json)|manifest\.(csv|tsv|jsonl)|readme|licen[cs]e|.*\.md"
+    r"([-_.][a-z]+)?(\.(txt|json|md))?|manifest\.(csv|tsv|jsonl)"
     r"|(dataset_(infos?|dict)|dataset-metadata|datapackage|metadata|state|stats)\.json|.*\.rejects\.jsonl"
     r"|~\$.*",  # Excel's lock on an open workbook.
     re.IGNORECASE,

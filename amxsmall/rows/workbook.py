@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from amxsmall.errors import AmxsmallError, DataError, import_extra
 from amxsmall.rows.delimited import Delimited
-from amxsmall.rows.header import Top
+from amxsmall.rows.header import SAMPLE_RECORDS, USUAL_FIELDS, Top, names_a_text, tell_once
 from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.row import Reject, Row
 
@@ -61,10 +61,18 @@ def _chosen_sheet(sheets: list[Any], path: str, options: ReadOptions) -> Any:
     else:
         shown = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
         candidates = [x for x in shown if any(map(any, x.iter_rows(values_only=True)))] or sheets[:1]
+        if len(candidates) > 1 and len(tables := list(filter(_has_texts, candidates))) == 1:
+            tell_once(f"{path}: reading the sheet {tables[0].title!r}, which alone has a column of texts.")
+            return tables[0]
     if len(candidates) != 1:
         titles = ", ".join(repr(sheet.title) for sheet in candidates or sheets)
         raise DataError(f"{path}: the sheets are {titles}. {options.advice('Choose one with --sheet')}.")
     return candidates[0]
+
+
+def _has_texts(sheet: Any) -> bool:
+    rows = sheet.iter_rows(max_row=SAMPLE_RECORDS, values_only=True)
+    return any(names_a_text(list(map(_spelt, values)), USUAL_FIELDS) for values in rows)
 
 
 def _spelt(value: Any) -> str:

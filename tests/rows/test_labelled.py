@@ -161,7 +161,7 @@ def test_labels_that_need_a_flag(examples, caplog):
     assert examples("a.csv", content.replace("; ", "#"), label_separator="none")[1][1] == "a#b"
     assert examples("a.csv", "text,a,b,c\nlate,1,,1\nwet box,1,1,0\n", label_columns=("A", "b")) == SEVERAL
     with pytest.raises(DataError, match=r"a\.csv:2: 'b' must be 0 or 1"):
-        examples("a.csv", "text,a,b\nlate,1,-1\n", label_columns=("a", "b"))
+        examples("a.csv", "text,a,b\nlate,1,-1\nx,1,0\ny,0,1\n")
     assert examples("a.csv", 'text,label\nlate,[1 0]\nwet box,"[1, 1]"\n', label_names=("a", "b")) == SEVERAL
     assert examples("a.csv", "text,label\nlate,0\nwet box,1\n", label_names=("a", "b")) == ONE
     with pytest.raises(DataError, match=r"a\.csv:3: .*none for '1'"):

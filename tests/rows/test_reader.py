@@ -303,7 +303,8 @@ def test_a_folder_gives_its_data_once(save, tmp_path, caplog):
     (tmp_path / "in/a/up").symlink_to("..")
     assert [row.place for row in read_rows(["in", "in/latest/1.txt"])] == ["in/a/1.txt:1"]
     assert "left out 4 as not data, such as in/README.txt" in caplog.text
-    assert len(list(read_rows(["in", "in/manifest.json"]))) == 2
+    save("in/notice_12.txt", "data")
+    assert len(list(read_rows(["in", "in/manifest.json"]))) == 3
 
 
 def test_an_archive_is_never_read_as_text(read, monkeypatch):

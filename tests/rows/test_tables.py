@@ -11,7 +11,7 @@ from hypothesis import assume, example, given, note, settings
 from hypothesis import strategies as st
 
 from amxsmall.errors import DataError
-from amxsmall.rows import blocks, header
+from amxsmall.rows import blocks
 from amxsmall.rows.fields import TEXT_FIELDS, choose_field, distinct_names
 from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.reader import Row, read_rows, sound_rows
@@ -47,7 +47,7 @@ def check_read_back(folder, content, mark, table, **options):
 
     def filled(rows):  # A last column with neither a name nor a value is a delimiter that ends each line.
         return [
-            {name: cell for name, cell in row.items() if cell != '' or name[:1].isalnum()} for row in rows
+            {name: cell for name, cell in row.items() if cell != "" or name[:1].isalnum()} for row in rows
         ]
 
     assert filled(found) == filled(written)
@@ -231,7 +231,7 @@ def workbook(**sheets):
 
 
 def test_a_workbook(read, monkeypatch):
-    monkeypatch.setattr(header, "SAMPLE_RECORDS", 4)
+    monkeypatch.setattr("amxsmall.rows.workbook.SAMPLE_ROWS", 4)
     day = datetime.date(2024, 5, 1)
     rows = [
         ["Orders"],
@@ -246,9 +246,10 @@ def test_a_workbook(read, monkeypatch):
     assert [tuple(row.values()) for row in read("a.xlsx", workbook(May=rows))] == expected
     assert [row.place for row in read_rows("a.xlsx")] == ["a.xlsx:4", "a.xlsx:6", "a.xlsx:7"]
 
-    both = workbook(May=rows, June=[["hi", "a"]])
+    assert len(read("a.xlsx", workbook(About=[["Exported in May"]], May=rows))) == 3
+    both = workbook(May=rows, June=[["review", "a"]])
     with pytest.raises(DataError, match=r"'May', 'June'.*--sheet"):
         read("a.xlsx", both)
-    assert read("a.xlsx", both, sheet="june", columns=("text", "label")) == [{"text": "hi", "label": "a"}]
+    assert read("a.xlsx", both, sheet="june", columns=("text", "label")) == [{"text": "review", "label": "a"}]
     with pytest.raises(DataError, match=r"not a whole \.xlsx"):
         read("a.xlsx", both[:-50])

@@ -16,7 +16,7 @@ from amxsmall.rows.row import Row, split_place
 
 log = logging.getLogger(__name__)
 
-_BITS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
+_BITS: dict[float | str, bool] = {1: True, 0: False, "true": True, "false": False}
 
 
 def one_or_list(names: Any) -> Any:
@@ -83,7 +83,9 @@ def gather_columns(rows: Sequence[Row], columns: Sequence[str] | None) -> None:
     if columns:
         columns = [choose_field(rows, name, (), "--label-columns") for name in columns]
     else:
-        columns = [x for x in rows[0].fields if all(_bit(row.fields.get(x)) is not None for row in rows)]
+        columns = [
+            name for name in rows[0].fields if _are_mostly_bits([row.fields.get(name) for row in rows])
+        ]
         if len(columns) < 2:
             return
         log.info("The labels are the columns %s; --label-columns chooses others.", ", ".join(columns))
@@ -91,7 +93,10 @@ def gather_columns(rows: Sequence[Row], columns: Sequence[str] | None) -> None:
         cells = {name: field_value(row.fields, name) for name in columns}
         # In a sheet, the cell of a label that does not apply is often left blank.
         if wrong := [name for name, cell in cells.items() if cell not in (None, "") and _bit(cell) is None]:
-            raise DataError(f"{row.place}: {wrong[0]!r} must be 0 or 1, not {cells[wrong[0]]!r:.40}.")
+            found = f"{wrong[0]!r} must be 0 or 1, not {cells[wrong[0]]!r:.40}"
+            raise DataError(
+                f"{row.place}: {found}. If it is no label, name those that are with --label-columns."
+            )
         row.fields["label"] = one_or_list([name for name, cell in cells.items() if _bit(cell)])
 
 
@@ -110,5 +115,14 @@ def _split(value: Any, mark: Any) -> list[str]:
     return [] if value is None else [name for name in map(str.strip, str(value).split(mark)) if name]
 
 
+def _are_mostly_bits(column: list[Any]) -> bool:
+    """One odd cell is to be pointed out, and not to lose a label."""
+    filled = [cell for cell in column if cell not in (None, "")]
+    return 2 * sum(_bit(cell) is not None for cell in filled) > len(filled)
+
+
 def _bit(value: Any) -> bool | None:
-    return _BITS.get(str(value).strip().lower())
+    try:
+        return _BITS.get(float(value))
+    except (TypeError, ValueError, OverflowError):
+        return _BITS.get(str(value).strip().lower())

@@ -1,5 +1,6 @@
 """Rows that have a tag for each token, as Hugging Face's data sets and CoNLL files do."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from amxsmall.rows.labelled.labels import named, stored_names
 from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.row import Row, split_place
 from amxsmall.rows.tags import TAG, joined, located, tagged_spans
+
+log = logging.getLogger(__name__)
 
 TOKEN_FIELDS = ("tokens", "words")
 
@@ -37,7 +40,7 @@ def as_spans(
         return None
 
     names: dict[str, Sequence[str] | None] = {}
-    spans = []
+    spans, replaced = [], []
     for row, tokens, tags in zip(rows, tokens_of_rows, tags_of_rows, strict=True):
         if len(tokens) != len(tags):
             raise DataError(f"{row.place}: {len(tags)} tags for the {len(tokens)} tokens of {source!r}.")
@@ -50,9 +53,14 @@ def as_spans(
             tags = named(tags, known, row.place)
         text = field_value(row.fields, text_field or "text")
         if not isinstance(text, str) or (edges := located(tokens, text)) is None:
+            replaced += [row.place] * isinstance(text, str)
             text = row.fields[text_field or "text"] = joined(tokens)
             edges = located(tokens, text) or []
         spans.append([list(span) for span in tagged_spans(edges, list(map(str, tags)))])
+    if replaced:
+        log.warning(
+            "Texts replaced by their tokens, which differ: %d, the first at %s.", len(replaced), replaced[0]
+        )
     return spans
 
 

@@ -88,7 +88,7 @@ def _checked(text: str, span: Any, place: str) -> Span:
     if not 0 <= start <= end <= len(text):
         raise DataError(
             f"{place}: the span [{start}, {end}) is not within the text's {len(text)} characters. "
-            "Offsets count characters; if yours count bytes, convert them first."
+            "Offsets count characters; in a file, --offsets reads other conventions."
         )
     quoted = span.get("text") if isinstance(span, Mapping) else None
     if isinstance(quoted, str) and quoted.strip() != text[start:end].strip():
