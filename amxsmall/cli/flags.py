@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from amxsmall.cli.values import count, fraction, non_negative, whole
+from amxsmall.cli.values import count, fraction, labelled_expression, non_negative, whole
 from amxsmall.rows.options import ReadOptions
 from amxsmall.tasks.shared.annotation import PRECISIONS, PredictionOptions
 
@@ -71,6 +71,13 @@ _SHARED: dict[str, dict[str, Any]] = {
         "P", "drop less confident predictions (default: none, but an answerer has its own)", type=fraction
     ),
     "--top-k": _takes("K", "also give the K likeliest labels", type=count),
+    "--pattern": _takes(
+        "LABEL=REGEX",
+        "have an extractor also find this expression's matches; repeat it for more",
+        action="append",
+        type=labelled_expression,
+        dest="patterns",
+    ),
     # Writing text, by our model or a teacher.
     "--max-tokens": _takes("N", "the most in a reply, any reasoning included", type=count),
     "--temperature": _takes(
@@ -97,12 +104,18 @@ def add_prediction_flags(parser: argparse._ActionsContainer, *, ranking: bool = 
     """Those of a command that runs task models. `given_options` reads them."""
     add_shared(parser, "--precision", default=None, unset="the model's own, usually int8")
     add_shared(parser, "--no-cascade", "--min-confidence", *["--top-k"] * ranking)
-    add_shared(parser, "--labels", help="for an encoder such as base to choose among: a,b,c or a file")
+    add_shared(
+        parser,
+        "--labels",
+        help="a,b,c or a file: classes for an encoder such as base, or some of a model's own",
+    )
 
 
 def given_options(args: argparse.Namespace) -> dict[str, Any]:
     """The fields of PredictionOptions that the user set. The rest are for each model to choose."""
-    given = {name: vars(args).get(name) for name in ("precision", "min_confidence", "top_k", "labels")}
+    given = {
+        name: vars(args).get(name) for name in ("precision", "min_confidence", "top_k", "labels", "patterns")
+    }
     given["cascade"] = False if args.no_cascade else None
     if given["labels"] is not None:
         from amxsmall.teacher.guidance import LABEL_FIELDS, read_names

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 
 
 def whole(text: str) -> int:
@@ -32,3 +33,10 @@ def non_negative(text: str) -> float:
     if not 0 <= float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"{text} is not a number from 0 up")
     return float(text)
+
+
+def labelled_expression(text: str) -> tuple[str, str]:
+    label, _, expression = text.partition("=")
+    if not re.fullmatch(r"\w[\w .-]*", label) or not expression:
+        raise argparse.ArgumentTypeError(f"{text} is not of the form LABEL=REGEX, such as 'order=ORD-[0-9]+'")
+    return label, expression

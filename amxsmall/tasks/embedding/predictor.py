@@ -46,6 +46,8 @@ class VectorPredictor(Predictor):
         return {"embedding_width": self.width}
 
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
+        if options.labels:
+            described_labels(options.labels, to_choose_among=True)
         return label_fields(False, options) if options.labels else {"embedding": Vector(self.width)}
 
     def annotate(self, texts: Sequence[str], options: PredictionOptions) -> Annotations:
@@ -78,7 +80,7 @@ class VectorPredictor(Predictor):
 
     def chances(self, vectors_ND: np.ndarray, options: PredictionOptions) -> np.ndarray:
         """The share of each of the `labels` for each text."""
-        described = sorted(described_labels(options.labels))
+        described = sorted(described_labels(options.labels, to_choose_among=True))
         key, last = (described, options.precision, backend.current().name), self._last_labels
         if last is None or last[0] != key:
             phrases = [_phrase(*label) for label in described]

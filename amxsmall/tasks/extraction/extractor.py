@@ -1,8 +1,8 @@
 """Training an extractor, and calling it from Python."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from amxsmall.tasks.extraction.predictor import SpanPredictor, tag_scores
 from amxsmall.tasks.extraction.span_finder import SpanFinder, TagScores
 from amxsmall.tasks.extraction.spans import Span, doubted_spans, respelt_spans, trimmed_spans
 from amxsmall.tasks.extraction.tagging import Tagging
+from amxsmall.tasks.shared.annotation import chosen_labels, labelled_patterns
 from amxsmall.tasks.shared.arguments import as_answers, as_texts
 from amxsmall.tasks.shared.estimator import FineTuned
 from amxsmall.tasks.shared.fine_tuning import Hyperparameters, TaskLoss
@@ -31,6 +32,7 @@ NEW = Hyperparameters(rate=3e-3, embedding_rate=5, token_dropout=0.1, channel_dr
 MOST_NOVELTY = 0.3
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Extractor(FineTuned[SpanPredictor]):
     """Finds labelled spans in a text. See docs/python.md.
 
@@ -40,10 +42,13 @@ class Extractor(FineTuned[SpanPredictor]):
     task = "extraction"
     _predictor_type = SpanPredictor
 
+    labels: Sequence[str] | None = None  # Those to find, if not all.
+    patterns: Mapping[str, str] | None = None  # Regular expressions by label, whose matches are spans too.
+
     @property
     def classes_(self) -> np.ndarray:
         """The labels, sorted."""
-        return np.array(self._fitted().tagging.labels, object)
+        return np.array(self._fitted().labels(self.patterns), object)
 
     def predict(self, X: Any) -> list[list[dict[str, Any]]]:
         """For each text, its spans in order, each {start, end, label, text, confidence}."""
@@ -58,10 +63,14 @@ class Extractor(FineTuned[SpanPredictor]):
         return self.evaluate(X, y)["f1"]
 
     def _objective(self, X: Any, y: Any) -> "SpanObjective":
-        return SpanObjective(X, y)
+        objective = SpanObjective(X, y)
+        # Now, or a slip in `labels` would show only after the training.
+        marked = {label for spans in objective.rows.answers for *_, label in spans}
+        chosen_labels(self._options(), sorted(marked | dict(labelled_patterns(self.patterns)).keys()))
+        return objective
 
     def _labelled(self, X: Any, y: Any) -> Labelled:
-        return _labelled(X, y, self._fitted().tagging)
+        return _labelled(X, y, self._fitted().labels(self.patterns))
 
 
 class SpanObjective(Objective[SpanPredictor]):
@@ -79,7 +88,7 @@ class SpanObjective(Objective[SpanPredictor]):
         return hold_out(texts, [frozenset(label for *_, label in row) for row in spans], seed)
 
     def checked_validation(self, X: Any, y: Any) -> Labelled:
-        rows = _labelled(X, y, self._tagging)
+        rows = _labelled(X, y, self._tagging.labels)
         if not any(rows.answers):
             raise DataError("No validation row has a span, so there is nothing to judge by.")
         return rows
@@ -132,9 +141,9 @@ def novelty(texts: Sequence[str], rows: Sequence[frozenset[Span]]) -> float:
     return sum(count == 1 for count in counts.values()) / counts.total()
 
 
-def _labelled(X: Any, y: Any, tagging: Tagging) -> Labelled:
+def _labelled(X: Any, y: Any, labels: Sequence[str]) -> Labelled:
     texts = as_texts(X)
-    return Labelled(texts, respelt_spans(trimmed_spans(texts, as_answers(y, "spans", texts)), tagging.labels))
+    return Labelled(texts, respelt_spans(trimmed_spans(texts, as_answers(y, "spans", texts)), labels))
 
 
 def _loss(tagging: Tagging, tags_LT: np.ndarray, weight_T: np.ndarray) -> TaskLoss:

@@ -5,11 +5,12 @@ tags cannot hold spans that overlap, so labels that often do are put in separate
 """
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,14 +26,24 @@ log = logging.getLogger(__name__)
 LEAST_OVERLAPS, LEAST_OVERLAP_SHARE = 5, 0.05
 MOST_CUT_WORDS = 0.01  # With a smaller share of spans that cut a word, the model may not cut any.
 
-_LETTER, _OTHER = 1, 2
-_KINDS = CharacterTable(lambda character: (_LETTER if character.isalpha() else _OTHER, ()))
+# One of these joins the parts of a compound, such as an e-mail address, if spans hold it between letters or
+# digits so many times, and stop at it in so small a share of cases.
+JOINERS, LEAST_JOINS, MOST_CUT_JOINS = "&'+-./:@_", 5, 0.05
+
+_LETTER, _DIGIT, _OTHER = 1, 2, 3
+_KINDS = CharacterTable(lambda c: (_LETTER if c.isalpha() else _DIGIT if c.isdigit() else _OTHER, ()))
+_JOIN = re.compile(rf"(?<=[^\W_])[{re.escape(JOINERS)}](?=[^\W_])")
 
 
 @dataclass(frozen=True)
 class Tagging:
     layers: list[list[str]]
     whole_words: bool
+    joiners: str = ""  # Letters and digits that these join are all in one span, or all outside.
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.joiners, str) or not self.joiners.isascii():
+            raise ValueError("joiners must be a string of ASCII characters")
 
     @classmethod
     def of(cls, texts: Sequence[str], rows: Sequence[frozenset[Span]]) -> Self:
@@ -59,7 +70,12 @@ class Tagging:
                     break
             else:
                 layers.append([label])
-        return cls(layers, cutting < MOST_CUT_WORDS * counts.total())
+        whole_words = cutting < MOST_CUT_WORDS * counts.total()
+        return cls(layers, whole_words, _joiners(texts, rows) if whole_words else "")
+
+    def as_json(self) -> dict[str, Any]:
+        """Without joiners, it is what the first release wrote and can read."""
+        return {name: value for name, value in asdict(self).items() if value != ""}
 
     @property
     def labels(self) -> list[str]:
@@ -108,14 +124,61 @@ class Tagging:
     def tied(self, texts: Sequence[str], tokens: Tokens) -> np.ndarray:
         """Which tokens must be in the same span as the one before, or with it outside all."""
         codes, edges = code_points(texts)
-        at_T = np.repeat(edges[:-1], np.diff(tokens.bounds)) + tokens.starts
-        # Several tokens can come from one character, as the bytes of an emoji do.
-        tied_T = tokens.starts < np.roll(tokens.ends, 1)
-        if self.whole_words:
-            kinds = _KINDS.covering(codes)[:, KIND]
-            tied_T |= (kinds[codes[at_T]] == _LETTER) & (kinds[codes[at_T - 1]] == _LETTER)
-        tied_T[tokens.bounds[:-1][np.diff(tokens.bounds) > 0]] = False
-        return tied_T
+        joins = np.zeros(128, bool)
+        joins[list(self.joiners.encode())] = True
+        kinds = _KINDS.covering(codes)
+        return _tied(codes, edges, kinds, tokens.starts, tokens.ends, tokens.bounds, self.whole_words, joins)
+
+
+def _joiners(texts: Sequence[str], rows: Sequence[frozenset[Span]]) -> str:
+    """None, if spans often stop between a digit and a letter, as in 4pm."""
+    held: Counter[str] = Counter()
+    cut: Counter[str] = Counter()
+    for text, spans in zip(texts, rows, strict=True):
+        for start, end, _ in spans:
+            held.update(_JOIN.findall(text, start, end))
+            cut.update(
+                text[at] for at in {start - 1, start, end - 1, end} if at > 0 and _JOIN.match(text, at)
+            )
+            cut[""] += any(0 < at < len(text) and text[at - 1 : at + 1].isalnum() for at in (start, end))
+    if cut[""] >= MOST_CUT_WORDS * sum(map(len, rows)):
+        return ""
+    return "".join(one for one in JOINERS if held[one] >= max(LEAST_JOINS, cut[one] / MOST_CUT_JOINS))
+
+
+@kernel
+def _tied(
+    codes: np.ndarray,
+    edges: np.ndarray,
+    kinds: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    bounds: np.ndarray,
+    whole_words: bool,
+    joins: np.ndarray,
+) -> np.ndarray:
+    tied_T, has_joiners = np.zeros(len(starts), np.bool_), joins.any()
+    for text in range(len(edges) - 1):
+        for t in range(bounds[text] + 1, bounds[text + 1]):
+            at = edges[text] + starts[t]
+            # Several tokens can come from one character, as the bytes of an emoji do.
+            tied_T[t] = starts[t] < ends[t - 1]
+            if tied_T[t] or not whole_words:
+                continue
+            before, here = kinds[codes[at - 1], KIND], kinds[codes[at], KIND]
+            if not has_joiners:
+                tied_T[t] = before == _LETTER and here == _LETTER
+            elif (before == _OTHER) == (here == _OTHER):
+                tied_T[t] = here != _OTHER
+            else:
+                middle, beyond = (at, at + 1) if here == _OTHER else (at - 1, at - 2)
+                if (
+                    codes[middle] < len(joins)
+                    and joins[codes[middle]]
+                    and edges[text] <= beyond < edges[text + 1]
+                ):
+                    tied_T[t] = kinds[codes[beyond], KIND] != _OTHER
+    return tied_T
 
 
 @kernel

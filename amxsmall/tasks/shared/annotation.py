@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,17 +20,20 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PRECISIONS = ("fp32", "bf16", "int8")
+MOST_LISTED = 30  # Labels, in a message.
 OPTION_FLAGS = {
     "precision": "--precision",
     "cascade": "--no-cascade",
     "min_confidence": "--min-confidence",
     "top_k": "--top-k",
     "labels": "--labels",
+    "patterns": "--pattern",
 }
 # These ask for fields, so a run without them would not be the run that was wanted.
 _NEEDED_BY = {
     "top_k": "ranks a classifier's labels",
-    "labels": "classifies with an encoder such as base",
+    "labels": "classifies with an encoder such as base, or picks among an extractor's labels",
+    "patterns": "adds to an extractor's spans",
 }
 
 
@@ -60,13 +64,18 @@ class PredictionOptions:
     min_confidence: float | None = None  # None leaves it to the model. Only an answerer has its own.
     top_k: int | None = None
     # Names, or names with their descriptions, for an encoder to choose among. They are kept as pairs.
+    # An extractor or a language identifier takes some of its own.
     labels: Iterable[str] | Mapping[str, str] | Iterable[tuple[str, str]] | None = None
     # What a score will be compared with. A row that is far from them all may skip the network.
     cutoffs: Sequence[float] = ()
+    # Labels with their regular expressions, whose matches an extractor adds to its spans. Kept as pairs.
+    patterns: Mapping[str, str] | Iterable[tuple[str, str]] | None = None
 
     def __post_init__(self) -> None:
         if self.labels is not None:
             object.__setattr__(self, "labels", described_labels(self.labels))
+        if self.patterns is not None:
+            object.__setattr__(self, "patterns", labelled_patterns(self.patterns) or None)
         cutoffs = self.cutoffs
         if not isinstance(cutoffs, Collection) or not all(
             isinstance(cutoff, Real) and math.isfinite(cutoff) for cutoff in cutoffs
@@ -89,7 +98,7 @@ class PredictionOptions:
         return {name: value for name, value in vars(self).items() if value != defaults[name]}
 
 
-def described_labels(labels: Any) -> tuple[tuple[str, str], ...]:
+def described_labels(labels: Any, *, to_choose_among: bool = False) -> tuple[tuple[str, str], ...]:
     """(name, description) for each. A description may be empty."""
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise UsageError(f"labels must be a list of names, or a dict of descriptions, not {labels!r:.40}.")
@@ -102,9 +111,51 @@ def described_labels(labels: Any) -> tuple[tuple[str, str], ...]:
                 described[fold(name)] = str(name), description or ""
             case _:
                 raise UsageError(f"a label is a name, or a name and its description, not {label!r:.40}.")
-    if len(described) < 2:
+    if to_choose_among and len(described) < 2:
         raise UsageError("--labels needs two or more to choose among, as in sport,politics.")
+    if not described:
+        raise UsageError("--labels needs names, as in sport,politics.")
     return tuple(described.values())
+
+
+def chosen_labels(options: PredictionOptions, own: Collection[str]) -> set[str]:
+    """Those of a model's own labels that the options name, in any case. If they name none, all."""
+    if options.labels is None:
+        return set(own)
+    wanted = {name.casefold(): name for name, _ in described_labels(options.labels)}
+    if unknown := wanted.keys() - {name.casefold() for name in own}:
+        listed = ", ".join(own) if len(own) <= MOST_LISTED else "those that `amxsmall info MODEL` lists"
+        raise UsageError(f"--labels: the model has no label {wanted[min(unknown)]!r}. Choose from {listed}.")
+    return {name for name in own if name.casefold() in wanted}
+
+
+def names_own_labels(given: Collection[str], own: Iterable[str]) -> bool:
+    """Whether the given labels, if any, are all a model's own. Others are for another model of the run."""
+    if not isinstance(given, Mapping) or given.get("labels") is None:
+        return True
+    return {name.casefold() for name, _ in described_labels(given["labels"])} <= set(map(str.casefold, own))
+
+
+def labelled_patterns(patterns: Any) -> tuple[tuple[str, str], ...]:
+    """(label, regular expression) for each. A label may have several."""
+    if isinstance(patterns, str) or not isinstance(patterns, Iterable | None):
+        raise UsageError(f"patterns must be a dict of regular expressions by label, not {patterns!r:.40}.")
+    pairs = []
+    for pair in patterns.items() if isinstance(patterns, Mapping) else patterns or ():
+        match pair:
+            case [str() as label, str() as expression] if label.strip() and expression:
+                try:
+                    re.compile(expression)
+                except (re.error, OverflowError, RecursionError) as error:
+                    raise UsageError(
+                        f"the pattern for {label!r} is not a regular expression: {error}."
+                    ) from None
+                pairs.append((label.strip(), expression))
+            case _:
+                raise UsageError(
+                    f"a pattern is a label and a regular expression as a string, not {pair!r:.60}."
+                )
+    return tuple(dict.fromkeys(pairs))
 
 
 @dataclass
@@ -129,7 +180,7 @@ class Annotator(Protocol):
         """The options that it was saved with."""
 
     def option_names(self, given: Collection[str]) -> Collection[str]:
-        """The options that have an effect on it, when those `given` are set."""
+        """The options that have an effect on it, when those `given` are set. A dict has their values."""
 
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
         """The fields that `annotate` returns, the answer first."""
@@ -141,12 +192,20 @@ class Annotator(Protocol):
 def options_for(annotator: Annotator, given: Mapping[str, Any]) -> PredictionOptions:
     """The model's saved options, with those of the user's that apply to it on top."""
     applying = annotator.option_names(given)
-    return replace(annotator.defaults, **{name: given[name] for name in given if name in applying})
+    changes = {name: given[name] for name in given if name in applying}
+    if "patterns" in changes:  # To lose a saved one unawares would leave its matches unredacted.
+        changes["patterns"] = labelled_patterns(annotator.defaults.patterns) + labelled_patterns(
+            given["patterns"]
+        )
+    return replace(annotator.defaults, **changes)
 
 
 def report_unused(annotators: Sequence[Annotator], given: Mapping[str, Any]) -> None:
     """Warn of each option that none of the models takes, or refuse it if it asks for fields."""
     taken = {name for annotator in annotators for name in annotator.option_names(given)}
+    for annotator in annotators if "labels" in given.keys() - taken else ():
+        if "labels" in annotator.option_names(given.keys()):  # It has labels, and can say which is not one.
+            annotator.output_fields(replace(options_for(annotator, given), labels=given["labels"]))
     report_untaken(taken, given, "this model" if len(annotators) == 1 else "these models")
 
 

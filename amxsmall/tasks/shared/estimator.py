@@ -12,7 +12,12 @@ import numpy as np
 from amxsmall.errors import UsageError, not_fitted
 from amxsmall.model import folder
 from amxsmall.model.folder import Location, Stored
-from amxsmall.tasks.shared.annotation import PredictionOptions, check_precision
+from amxsmall.tasks.shared.annotation import (
+    PredictionOptions,
+    check_precision,
+    described_labels,
+    labelled_patterns,
+)
 from amxsmall.tasks.shared.arguments import check_validation, check_whole
 from amxsmall.tasks.shared.fine_tuning import FineTuning, Plan
 from amxsmall.tasks.shared.metrics import Scores
@@ -83,7 +88,14 @@ class Estimator(Generic[P]):
         return self._predictor
 
     def _saved_settings(self) -> dict[str, Any]:
-        return {name: _plain(value) for name, value in self.get_params().items()}
+        """Labels and patterns are left out when unset, so that releases without them can open the model."""
+        settings = {name: _plain(value) for name, value in self.get_params().items()}
+        options = self._options()
+        if settings.pop("labels", None) is not None:
+            settings["labels"] = [name for name, _ in described_labels(options.labels)]
+        if settings.pop("patterns", None) is not None and (pairs := labelled_patterns(options.patterns)):
+            settings["patterns"] = dict(pairs) if len(dict(pairs)) == len(pairs) else pairs
+        return settings
 
     def _options(self) -> PredictionOptions:
         """Those of the settings that the predictor takes."""
