@@ -10,6 +10,7 @@ _HOMES = {
     "Embedder": "amxsmall.tasks.embedding.embedder",
     "Extractor": "amxsmall.tasks.extraction.extractor",
     "Answerer": "amxsmall.tasks.answering.answerer",
+    "LanguageIdentifier": "amxsmall.tasks.language.identifier",
     "Generator": "amxsmall.tasks.generation.generator",
     "load": "amxsmall.tasks.loading",
     "AmxsmallError": "amxsmall.errors",

@@ -52,6 +52,7 @@ TOY_RUNS = [
         {},
         r'"score_fr": -?\d.*\n.*"score_fr": \d',
     ),
+    ("language {data} --no-cld2 --rounds 1", {}, r"^\| paragraphs \| \d+ \| amxsmall"),
     ("active_learning {data} --sizes 20 30 --epochs 1 --from {start}", {}, r"^\| 30 \|"),
 ]
 
@@ -59,7 +60,7 @@ TOY_RUNS = [
 @pytest.fixture
 def data(tmp_path):
     """The bundled tickets, under the names of the public sets."""
-    for name in "classify/banking77", "classify/newsgroups20", "extract/wnut17":
+    for name in "classify/banking77", "classify/newsgroups20", "classify/langid_lingua", "extract/wnut17":
         answer = "label" if name.startswith("classify") else "spans"
         lines = [json.dumps({"text": row["text"], answer: row[answer]}) + "\n" for row in tiny.ROWS[:120]]
         (tmp_path / name).mkdir(parents=True)

@@ -35,7 +35,18 @@ PUBLIC = {
             "fit(X, y, *, validation=None, probabilities=None)",
             *("predict(X)", "predict_proba(X)", "certainty(X)", "classes_"),
         ],
-        f"Extractor(*, {SETTINGS})": [FIT, *METHODS, "predict(X)", "certainty(X)", "classes_"],
+        f"Extractor(*, {SETTINGS}, labels=None, patterns=None)": [
+            FIT,
+            *METHODS,
+            "predict(X)",
+            "certainty(X)",
+            "classes_",
+        ],
+        "LanguageIdentifier(*, labels=None)": [
+            *METHODS,
+            "fit(X, y, *, validation=None, priors=None)",
+            *("predict(X)", "predict_proba(X)", "classes_"),
+        ],
         f"Answerer(*, {SETTINGS}, false_answers=None, min_confidence=None)": [
             *METHODS,
             FIT,
@@ -68,7 +79,7 @@ PUBLIC = {
         "Pipeline(models, *, text=None, question=None, question_field=None, keep=None, prefix='', "
         "prediction=..., where=None, redact=False, keep_dropped=False)": ["apply(rows)"],
         "PredictionOptions(precision='int8', cascade=True, min_confidence=None, top_k=None, labels=None, "
-        "cutoffs=())": [],
+        "cutoffs=(), patterns=None)": [],
         "read_rows(inputs, options=...)": [],
         "ReadOptions(encoding='utf-8', delimiter=None, format=None, header_line=None, has_flags=True, "
         "partitions=True, columns=None, quoting=None, sheet=None, with_source=False, label_columns=None, "

@@ -4,8 +4,13 @@ from amxsmall.model.folder import SHIPPED
 
 
 def test_the_shipped_models_have_cards_and_stay_small():
-    assert sorted(card.parent.name for card in SHIPPED.glob("*/README.md")) == ["base", "instruct", "qa"]
-    assert sum(file.stat().st_size for file in SHIPPED.glob("*/*")) < 35_000_000
+    assert sorted(card.parent.name for card in SHIPPED.glob("*/README.md")) == [
+        "base",
+        "instruct",
+        "language",
+        "qa",
+    ]
+    assert sum(file.stat().st_size for file in SHIPPED.glob("*/*")) < 70_000_000
 
 
 def test_instruct_copies_an_answer_and_keeps_its_probe_skills():

@@ -36,6 +36,12 @@ def _model_figures(name: str) -> dict[str, Any]:
     from amxsmall.tasks.loading import from_stored, task_named
 
     stored, path = folder.load(name), folder.locate(name)
+    size = sum(file.stat().st_size for file in folder.files(name))
+    if not stored.has_network:
+        model = from_stored(stored, name)
+        return {"model": str(path), "task": stored.task, "bytes": size} | task_named(model.task).figures(
+            model
+        )
     readout = readout_parameters(stored.config, stored.weights, tied=stored.task == language.TASK)
     figures: dict[str, Any] = {
         "model": str(path),
@@ -44,7 +50,7 @@ def _model_figures(name: str) -> dict[str, Any]:
         "readout_parameters": readout,
         "active_parameters": body_parameters(stored.config) + readout,
         "stored_parameters": sum(array.size for array in stored.weights.values()),
-        "bytes": sum(file.stat().st_size for file in folder.files(name)),
+        "bytes": size,
         "width": stored.config.width,
         "layers": list(stored.config.layers),
         "vocabulary_size": stored.config.vocabulary_size,

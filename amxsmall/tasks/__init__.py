@@ -18,6 +18,7 @@ TASKS = {
     "scoring": Registration("amxsmall.tasks.scoring.task:Scoring", "score"),
     "answering": Registration("amxsmall.tasks.answering.task:Answering", "answers"),
     "encoder": Registration("amxsmall.tasks.embedding.task:Embedding"),
+    "language": Registration("amxsmall.tasks.language.identifier:Identification"),
     "generation": Registration("amxsmall.tasks.generation.task:Generation"),
 }
 
