@@ -40,7 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "--question-field")
     add("--question", metavar="TEXT", action=Once, help="what a model such as qa is to ask of every row")
     add_reading_arguments(parser)
-    add_prediction_flags(parser.add_argument_group("predictions"))
+    predictions = parser.add_argument_group("predictions")
+    add_prediction_flags(predictions)
+    add_shared(predictions, "--pattern")
 
     add = parser.add_argument_group("curating").add_argument
     add("--where", action="append", metavar="CONDITION", help="""keep only rows such as 'lang == "en"'""")

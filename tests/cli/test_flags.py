@@ -40,7 +40,7 @@ COMMANDS = {
         MODEL INPUT... -o/--output=OUT! --text=FIELD --question-field=FIELD --question=TEXT {READING}
         {PREDICTING} --top-k=K --keep=FIELDS --prefix=TEXT --output-format=EXT --rejects=FILE --strict
         --restart --workers=N --scheduler=ADDRESS --shard=I/N --labels=NAMES --where=CONDITION --dropped=FILE
-        --split-by=FIELD --redact --limit=N
+        --split-by=FIELD --redact --limit=N --pattern=LABEL=REGEX
     """,
     "generate": """
         MODEL PROMPT --context=TEXT --context-file=FILE --no-abstain --encoding=NAME

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import amxsmall
 from amxsmall import Extractor, Pipeline
+from amxsmall.cli.main import main
 from amxsmall.errors import UsageError
 from amxsmall.tasks.extraction import predictor, sections
 from amxsmall.tasks.extraction.span_finder import SpanFinder, TagScores
@@ -45,6 +46,30 @@ def test_a_pattern_adds_spans_and_is_saved(extractor, tmp_path):
         Pipeline(tmp_path / "model", prediction=options, redact=True).apply([{"text": "ORD-12, X7"}]).rows
     )
     assert row["text"].lower() == "[order], [code]"
+
+
+def test_run_takes_patterns_and_labels(extractor, tmp_path):
+    extractor.save(tmp_path / "model")
+    (tmp_path / "in.txt").write_text("ORD-12 has key=5, for $30 on Monday\n")
+    command = [
+        "run",
+        *(str(tmp_path / name) for name in ("model", "in.txt")),
+        "-o",
+        str(tmp_path / "out.jsonl"),
+    ]
+    flags = [
+        "--pattern",
+        "id=ORD-[0-9]{1,6}",
+        "--pattern",
+        "id=key=[0-9]",
+        "--labels",
+        "id",
+        "--workers",
+        "1",
+    ]
+    assert main([*command, *flags]) == 0
+    spans = json.loads((tmp_path / "out.jsonl").read_text())["predicted_spans"]
+    assert [span["text"] for span in spans] == ["ORD-12", "key=5"]
 
 
 def test_a_model_without_them_is_saved_as_the_first_release_can_read_it(extractor, tmp_path):
