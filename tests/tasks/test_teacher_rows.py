@@ -106,10 +106,17 @@ def test_probabilities_are_read_from_every_format(tmp_path):
         assert examples.teacher == "big/model"
 
 
-def test_a_bad_probability_is_named_by_its_line(tmp_path):
-    file = write(tmp_path / "a.jsonl", [ROWS[0], ROWS[1] | {"probabilities": {"yes": 70}}])
-    with pytest.raises(DataError, match=r"a\.jsonl:2: the probability of 'yes' is 70"):
-        read_examples([file], ReadOptions(), Fields(), Fields())
+@pytest.mark.parametrize("bad", [{"yes": 70}, {"yes": "high"}, [0.3, 0.7]])
+def test_what_is_no_probability_is_named_by_its_line_and_left_unused(tmp_path, caplog, bad):
+    file = write(tmp_path / "a.jsonl", [ROWS[0], ROWS[1] | {"probabilities": bad}])
+    examples = read_examples([file], ReadOptions(), Fields(), Fields())
+    assert examples.fit_arguments == {"probabilities": [ROWS[0]["probabilities"], None]}
+    assert "a.jsonl:2: " in caplog.text
+
+
+def test_a_bad_probability_from_python_is_refused():
+    with pytest.raises(DataError, match=r"probabilities\[1\]: the probability of 'b' is 70"):
+        Classifier().fit(["x", "y"], ["a", "b"], probabilities=[None, {"b": 70}])
 
 
 def test_train_uses_them_and_eval_calls_its_score_agreement(tiny_start, tmp_path, capsys):

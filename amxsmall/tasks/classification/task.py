@@ -39,7 +39,16 @@ class Classification(Task):
         return read_labels(column.filled(), column.places, column.field, column.options.label_separator)
 
     def fit_arguments(self, column: Column) -> dict[str, Any]:
-        rows = [_probabilities(field_value(row.fields, "probabilities"), row.place) for row in column.rows]
+        """Other tools keep other things under `probabilities`, so what is not a teacher's stops nothing."""
+        rows: list[dict[str, float] | None] = [None] * len(column.rows)
+        faults = []
+        for number, row in enumerate(column.rows):
+            try:
+                rows[number] = _probabilities(field_value(row.fields, "probabilities"), row.place)
+            except DataError as error:
+                faults.append(error)
+        if faults:
+            log.warning("%s Rows like this, whose probabilities are not used: %d.", faults[0], len(faults))
         return {"probabilities": rows} if any(rows) else {}
 
     def tables(self, scores: Scores) -> list[Table]:
@@ -85,12 +94,15 @@ def _name(value: Any, place: str) -> str:
 
 
 def _probabilities(value: Any, place: str) -> dict[str, float] | None:
-    """From an object, a cell that holds one, or Parquet's struct or map. Anything else is no teacher's."""
+    """From an object, a cell that holds one, or Parquet's struct or map."""
     if isinstance(value, str) and isinstance(items := unpacked(f"[{value}]"), list) and len(items) == 1:
         value = items[0]
-    if isinstance(value, list) and all(isinstance(item, tuple) and len(item) == 2 for item in value):
+    if (
+        isinstance(value, list)
+        and value
+        and all(isinstance(item, tuple) and len(item) == 2 for item in value)
+    ):
         value = dict(value)
-    if not isinstance(value, dict):
-        return None
-    chances = {_name(name, place): p for name, p in value.items() if p is not None}
-    return dict(checked_probabilities(chances, place))
+    if isinstance(value, dict):
+        value = {_name(name, place): p for name, p in value.items() if p is not None}
+    return None if value in (None, "") else dict(checked_probabilities(value, place))

@@ -55,7 +55,9 @@ class Scoring(Task):
         numbers = _numbers(values)
         if None in numbers:
             row = numbers.index(None)
-            advice = "If these are classes, train with --task labels"
+            advice = "Mend or remove such rows"
+            if numbers.count(None) > len(numbers) / 2:
+                advice = "If these are classes, train with --task labels"
             if isinstance(values[row], str) and re.fullmatch(r"[-+]?\d[\d.]*,[\d.,]+", values[row]):
                 advice = "Its comma may mark thousands or decimals, so write such numbers as 1234.5"
             raise DataError(
@@ -80,6 +82,7 @@ def _numbers(values: Sequence[Any]) -> list[float | None]:
 
     def number(value: Any) -> float | None:
         if isinstance(value, str):
+            value = fold(value).replace("\N{MINUS SIGN}", "-")
             value = value.replace(",", ".") if has_decimal_comma else value
             value = float(value) if _NUMBER.fullmatch(value) else None
         return float(value) if is_score(value) else None

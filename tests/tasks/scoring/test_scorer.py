@@ -159,12 +159,13 @@ def test_which_numbers_are_scores(tmp_path, caplog, field, cells, named, task):
     ("cells", "expected"),
     [
         ([" 1.5", "-2", "1e-3", ".5"], [1.5, -2, 0.001, 0.5]),
+        (["\u22121.5", "\uff12\uff0e\uff15"], [-1.5, 2.5]),
         (["1,5", "2", "3,125"], [1.5, 2, 3.125]),
         (["7", "1,250"], r"a\.csv:3: .*thousands or decimals"),
         (["1.5", "1,5"], r"a\.csv:3: .*thousands or decimals"),
         (["1", "NaN"], r"a\.csv:3: a score must be a number"),
         (["1", "1e999"], r"a\.csv:3: a score must be a number"),
-        (["1", "good"], r"a\.csv:3: .*--task labels"),
+        (["bad", "good"], r"a\.csv:2: .*--task labels"),
         (["1", ""], r"a\.csv:3: 'score' is empty"),
     ],
 )
