@@ -4,27 +4,29 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
-from itertools import compress, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from amxsmall.autograd import no_grad
-from amxsmall.errors import DataError
+from amxsmall.errors import DataError, UsageError
 from amxsmall.model import folder
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.config import preset_named
 from amxsmall.model.network import Network
-from amxsmall.model.weights import shapes
-from amxsmall.recipes.distil_recipe import DistilRecipe, Student
+from amxsmall.recipes.distil_recipe import DistilRecipe, Method, Teacher
+from amxsmall.recipes.distillation.embeddings import Spellings, input_vectors, meaning_vectors
 from amxsmall.recipes.distillation.passages import draw_passages
 from amxsmall.recipes.distillation.readings import read_once
-from amxsmall.recipes.distillation.student import Imitation, first_weights
+from amxsmall.recipes.distillation.student import Imitation, first_weights, last_weights
 from amxsmall.recipes.work import CHECKPOINT, check_job
-from amxsmall.teacher.encoder import MAX_TOKENS, Encoder
+from amxsmall.teacher.encoder import USUAL_GRAPH, Encoder
+from amxsmall.teacher.hub.graph import OnnxGraph
 from amxsmall.text.bpe_training import train_bpe
 from amxsmall.text.tokens import Tokenizer
+from amxsmall.text.unigram import UnigramTokenizer
 from amxsmall.training.checkpoint import Checkpoint, digest
 from amxsmall.training.optimiser import AdamW
 from amxsmall.training.resumable import laps
@@ -40,18 +42,24 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
     check_job(output, work, recipe.source, data)
     settings, rng = recipe.training, np.random.default_rng(recipe.seed)
     config = preset_named(recipe.student.preset)
-    local = data / recipe.teacher.model
-    teacher = Encoder(str(local) if local.is_dir() else recipe.teacher.model, recipe.teacher.file, threads)
+    teacher, method = _open_teacher(recipe.teacher, data, work, threads), recipe.method
     passages = _gather_passages(recipe, data, teacher)
-    taught = {"teacher": teacher.fingerprint, "passages": digest(passages)}
+    taught: dict[str, Any] = {"teacher": teacher.fingerprint, "passages": digest(passages)}
+    taught |= {"middle_layer": method.middle_layer} if method.middle_layer else {}
 
-    tokenizer = _vocabulary(recipe.student, teacher, passages)
+    tokenizer, spellings = _vocabulary(recipe, data, teacher, passages)
     config = replace(config, vocabulary_size=tokenizer.vocabulary_size)
-    readings = read_once(teacher, passages, work / f"readings-{digest(taught)}")
-    teacher_width = readings[0].states_TE.shape[1]
-    network = Network.for_training(config, first_weights(config, tokenizer, teacher, teacher_width, rng))
+    stem = "readings" if isinstance(teacher.body, OnnxGraph) else "states"
+    shards = read_once(teacher, passages, work / f"{stem}-{digest(taught)}", method.middle_layer)
+    knowledge_VK = input_vectors(teacher, spellings)
+    if method.factorised_embeddings:
+        file = work / f"vocabulary-{digest([teacher.fingerprint, tokenizer.to_json()])}.npy"
+        knowledge_VK = np.hstack([knowledge_VK, meaning_vectors(teacher, spellings, file)])
+    is_mean_pooled = not teacher.pooling.difference_from_mean
+    weights = first_weights(config, method, knowledge_VK, shards[0], rng, is_mean_pooled=is_mean_pooled)
+    network = Network.for_training(config, weights)
     chunks = Chunks(tokenizer.encode(passages), tokenizer.start_id)
-    loss = Imitation(network, chunks, readings)
+    loss = Imitation(network, chunks, shards, method, knowledge_VK)
 
     held_out = min(len(chunks.text) // LEAST_PASSAGES, MOST_HELD_OUT)
     learnt = np.arange(held_out, len(chunks.text))
@@ -59,13 +67,14 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
     optimiser = AdamW(network.weights, schedule)
     identity = taught | {"student": asdict(recipe.student), "seed": recipe.seed, "threads": threads}
     identity |= {"training": asdict(replace(settings, checkpoint_steps=1))}
+    identity |= {"method": asdict(method)} if method != Method() else {}  # Older checkpoints have none.
     checkpoint = Checkpoint(work / CHECKPOINT, identity)
     checkpoint.restore(optimiser)
 
     def similarities() -> dict[str, float]:
         with no_grad():
-            token, sentence = loss.distances(np.arange(held_out))
-        return {"token_cosine": 1 - float(token.data), "sentence_cosine": 1 - float(sentence.data)}
+            distances = loss.distances(np.arange(held_out))
+        return {f"{name}_cosine": 1 - float(distance.data) for name, distance in distances.items()}
 
     batches = list(islice(_batches(learnt, settings.batch_passages, rng), schedule.steps))
     sizes = [int((chunks.end - chunks.first)[batch].sum()) for batch in batches]
@@ -77,10 +86,17 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
     seconds = time.perf_counter() - began
 
     figures = {"passages": len(passages), "tokens": sum(sizes), **similarities()}
-    body = {name: array for name, array in optimiser.settled().items() if name in shapes(config)}
+    body = last_weights(config, method, knowledge_VK, optimiser.settled())
     details = {"recipe": asdict(recipe), "distillation": figures}
     folder.save(folder.Stored(folder.ENCODER, config, tokenizer, body, details=details), output)
     return figures | {"seconds": seconds, "tokens_per_second": sum(sizes[done:]) / seconds}
+
+
+def _open_teacher(named: Teacher, data: Path, work: Path, threads: int) -> Encoder:
+    local = data / named.model
+    # A run that began on the ONNX graph, which was once the default, must end on it.
+    file = named.file or (USUAL_GRAPH if any(work.glob("readings-*")) else "")
+    return Encoder(str(local) if local.is_dir() else named.model, file, threads, prefix=named.prefix or None)
 
 
 def _gather_passages(recipe: DistilRecipe, data: Path, teacher: Encoder) -> list[str]:
@@ -95,15 +111,31 @@ def _gather_passages(recipe: DistilRecipe, data: Path, teacher: Encoder) -> list
     return [passages[number] for number in np.random.default_rng(recipe.seed).permutation(len(passages))]
 
 
-def _vocabulary(student: Student, teacher: Encoder, passages: Sequence[str]) -> Tokenizer:
-    if student.vocabulary == "teacher":
-        return teacher.tokenizer
-    return train_bpe(passages, student.vocabulary_size, fold_case=student.vocabulary == "bpe")
+def _vocabulary(
+    recipe: DistilRecipe, data: Path, teacher: Encoder, passages: Sequence[str]
+) -> tuple[Tokenizer, Spellings]:
+    kind, size = recipe.student.vocabulary, recipe.student.vocabulary_size
+    if kind == "teacher":
+        return teacher.tokenizer, list(np.arange(teacher.tokenizer.vocabulary_size)[:, None])
+    if kind == "pruned":
+        if not isinstance(teacher.tokenizer, UnigramTokenizer):
+            raise UsageError(
+                'student.vocabulary = "pruned" needs a teacher with Unigram pieces, as XLM-R has.'
+            )
+        # All the text, since the passages alone would miss many pieces that a language uses.
+        texts = (text for source in recipe.source for text in source.documents(data))
+        pruned, teacher_ids = teacher.tokenizer.pruned(texts, size)
+        return pruned, list(teacher_ids[:, None])
+    learnt = train_bpe(passages, size, fold_case=kind == "bpe")
+    spelt = teacher.pieces.split([learnt.decode([token]) for token in range(learnt.vocabulary_size)])
+    return learnt, [pieces.ids[: teacher.max_tokens] for pieces in spelt]
 
 
 def _readable(passages: Sequence[str], teacher: Encoder) -> list[str]:
-    lengths = np.diff(teacher.tokenizer.encode(passages).bounds)
-    return list(compress(passages, (lengths > 0) & (lengths <= MAX_TOKENS)))
+    lengths = (len(pieces.ids) for pieces in teacher.pieces.split(passages))
+    return [
+        passage for passage, length in zip(passages, lengths, strict=True) if 0 < length <= teacher.max_tokens
+    ]
 
 
 def _batches(examples: np.ndarray, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:

@@ -8,6 +8,8 @@ from amxsmall.recipes.recipe import zero_or_more
 from amxsmall.recipes.sources import Source
 from amxsmall.training.optimiser import Schedule
 
+EMBEDDING_MAP = "embedding_map"  # The weight that factorised embeddings share.
+
 
 @dataclass(frozen=True, kw_only=True)
 class PassageSource(Source):
@@ -24,14 +26,28 @@ class PassageSource(Source):
 @dataclass(frozen=True)
 class Teacher:
     model: str
-    file: str = "onnx/model.onnx"
+    file: str = ""  # An ONNX graph to run, in the place of the safetensors.
+    prefix: str = ""  # For a teacher that needs one and does not say so in its files, as E5 needs "query: ".
 
 
 @dataclass(frozen=True)
 class Student:
     preset: str = "small"
-    vocabulary: Literal["teacher", "bpe", "cased-bpe"] = "teacher"
-    vocabulary_size: int = 32768  # Of a BPE.
+    vocabulary: Literal["teacher", "pruned", "bpe", "cased-bpe"] = "teacher"
+    vocabulary_size: int = 32768  # Of a BPE, or of the teacher's vocabulary once it is pruned.
+
+
+@dataclass(frozen=True)
+class Method:
+    middle_layer: int = zero_or_more(0)  # A second target for each token. 0 is none.
+    masked_share: float = zero_or_more(0.0)
+    sentence_weight: float = 1.0
+    factorised_embeddings: bool = False
+    keep_projection: bool = False
+
+    def __post_init__(self) -> None:
+        if self.masked_share >= 1:
+            raise ValueError(f"masked_share must be under 1, not {self.masked_share}")
 
 
 @dataclass(frozen=True)
@@ -48,7 +64,7 @@ class Training:
         return Schedule(
             steps=max(1, round(self.epochs * passages / self.batch_passages)),
             rate=self.learning_rate,
-            rates={"embedding": self.embedding_rate},
+            rates={"embedding": self.embedding_rate, EMBEDDING_MAP: self.embedding_rate / 3},
             warm_up=0.02,
             cool_down=0.7,
             weight_decay=self.weight_decay,
@@ -63,3 +79,4 @@ class DistilRecipe:
     student: Student = Student()
     training: Training = Training()
     seed: int = 0
+    method: Method = Method()

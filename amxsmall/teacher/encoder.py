@@ -1,93 +1,121 @@
-"""A BERT-like sentence encoder, run by ONNX Runtime, whose states a student learns to match."""
+"""A sentence encoder from the hub, whose states a student learns to match."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 
-from amxsmall.errors import ModelError, import_extra
+from amxsmall.errors import ModelError
+from amxsmall.teacher.hub.bert import Bert, unsupported
+from amxsmall.teacher.hub.graph import OnnxGraph
+from amxsmall.teacher.hub.pooling import SentencePooling
+from amxsmall.teacher.hub.repository import Repository
+from amxsmall.teacher.hub.tokenizer import HubTokenizer
 from amxsmall.text.tokenizer_file import tokenizer_from_json
+from amxsmall.text.tokens import Tokenizer
 
 MAX_TOKENS = 254  # With its two markers, the longest text that sentence encoders are commonly trained on.
-TOKENS_PER_CALL = 256
+USUAL_GRAPH = "onnx/model.onnx"
 
 
 @dataclass(frozen=True)
-class Reading:
+class TeacherStates:
     """What the teacher made of N texts. Text i owns tokens bounds[i]:bounds[i + 1]."""
 
     states_TE: np.ndarray
     ends_T: np.ndarray  # The character offset at which each token ends.
     bounds: np.ndarray
-    sentences_NE: np.ndarray  # The mean state, markers included, as sentence-transformers pools it.
+    sentences_NE: np.ndarray  # Pooled as sentence-transformers would, but not brought to unit length.
+    middle_TE: np.ndarray | None = None  # The states of an earlier layer, if one was asked for.
 
 
 class Encoder:
-    def __init__(self, model: str, file: str, threads: int = 1) -> None:
-        """`model` is a folder or a Hugging Face name that holds `file` and tokenizer.json."""
-        runtime = import_extra("onnxruntime", "teacher")
-        self._graph_path = _fetch(model, file)
-        tokenizer_json = _fetch(model, "tokenizer.json").read_text(encoding="utf-8")
-        self.tokenizer = tokenizer_from_json(tokenizer_json)
-        self._end_id = json.loads(tokenizer_json)["model"]["vocab"].get("[SEP]")
-        if self._end_id is None:
-            raise ModelError(f"{model}: the teacher must use BERT's word pieces, but it has no [SEP]")
-        self.fingerprint = hashlib.sha256(self._graph_path.read_bytes() + tokenizer_json.encode()).hexdigest()
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = threads
-        self._session = runtime.InferenceSession(str(self._graph_path), options)
+    def __init__(
+        self,
+        model: str,
+        file: str = "",
+        threads: int = 1,
+        *,
+        prefix: str | None = None,
+        precision: str = "int8",
+    ) -> None:
+        """`model` is a folder or a Hugging Face name. `file` names an ONNX graph to run in its place.
+
+        `prefix` goes before every text. None takes the model's own default prompt, if it has one.
+        """
+        self._repository = repository = Repository(model)
+        file = file or _graph_if_needed(repository)
+        self.body = (
+            OnnxGraph(repository.require(file), threads) if file else Bert(repository, precision, threads)
+        )
+        self.pieces = HubTokenizer(repository)
+        self.pooling = SentencePooling(repository)
+        self._prefix = self.pooling.prefix if prefix is None else prefix
+        self._prefix_ids = self.pieces.split([self._prefix.rstrip()])[0].ids
+        longest = min(self.body.max_tokens, self.pooling.max_tokens or self.body.max_tokens)
+        self.max_tokens = min(MAX_TOKENS, longest - self.pieces.markers - len(self._prefix_ids))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for path in self.body.files:
+            digest.update(path.read_bytes())
+        stored = self._repository.find("tokenizer.json")
+        digest.update((stored.read_text(encoding="utf-8") if stored else self.pieces.to_json()).encode())
+        digest.update((self._prefix + self.pooling.difference_from_mean).encode())
+        return digest.hexdigest()
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """Our own tokenizer for the teacher's vocabulary, which a student can run without the library."""
+        try:
+            return tokenizer_from_json(self.pieces.to_json())
+        except ModelError as error:
+            raise ModelError(
+                f"{self._repository.name}: a student cannot take over this teacher's vocabulary "
+                f'({error.__cause__}). Set student.vocabulary to "bpe" or "cased-bpe".'
+            ) from error
 
     def embedding_table(self) -> np.ndarray:
-        """The input embeddings, (V, E). Those of a quantised graph are right up to one scale and offset."""
-        onnx = import_extra("onnx", "teacher")
-        size = self.tokenizer.vocabulary_size
-        for tensor in onnx.load(str(self._graph_path)).graph.initializer:
-            if len(tensor.dims) == 2 and tensor.dims[0] >= size:
-                return np.array(onnx.numpy_helper.to_array(tensor)[:size], np.float32)
-        raise ModelError(f"{self._graph_path}: found no embedding table of {size} rows")
+        """The input embeddings, (V, E)."""
+        return self.body.embedding_table(self.pieces.vocabulary_size)
 
-    def read(self, texts: Sequence[str]) -> Reading:
-        """The caller has left out texts of more than MAX_TOKENS."""
-        tokens = self.tokenizer.encode(texts)
-        pieces = np.split(tokens.ids, tokens.bounds[1:-1])
-        states = self._states([[self.tokenizer.start_id, *ids, self._end_id] for ids in pieces])
-        return Reading(
-            states_TE=np.concatenate([states_TE[1:-1] for states_TE in states]).astype(np.float16),
-            ends_T=tokens.ends,
-            bounds=tokens.bounds,
-            sentences_NE=np.array([states_TE.mean(axis=0) for states_TE in states], np.float16),
+    def read(self, texts: Sequence[str], middle_layer: int = 0) -> TeacherStates:
+        """The caller has left out texts of more than `max_tokens`. Layers are counted from 1."""
+        split = self.pieces.split([text.lower() for text in texts] if self.pooling.lower_case else texts)
+        sentences_NE, (final, *middle) = self._run([pieces.ids for pieces in split], middle_layer)
+        # XLM-R's word marker can be a token by itself, which ends where the next one does.
+        kept = [np.append(np.diff(pieces.ends) != 0, True)[: len(pieces.ids)] for pieces in split]
+        kept_T = np.concatenate(kept)
+        return TeacherStates(
+            states_TE=np.concatenate(final, dtype=np.float16)[kept_T],
+            ends_T=np.concatenate([pieces.ends for pieces in split])[kept_T],
+            bounds=np.cumsum([0, *map(np.count_nonzero, kept)]),
+            sentences_NE=sentences_NE.astype(np.float16),
+            middle_TE=np.concatenate(middle[0])[kept_T] if middle else None,
         )
 
-    def _states(self, ids: Sequence[list[int]]) -> list[np.ndarray]:
-        """Texts of one length go through together, so that nothing is spent on padding."""
-        states: dict[int, np.ndarray] = {}
-        by_length = sorted(range(len(ids)), key=lambda text: len(ids[text]))
-        for length, group in groupby(by_length, key=lambda text: len(ids[text])):
-            texts, step = list(group), TOKENS_PER_CALL // length
-            for first in range(0, len(texts), step):
-                batch = texts[first : first + step]
-                ids_BT = np.array([ids[text] for text in batch], np.int64)
-                offered = {"input_ids": ids_BT, "attention_mask": np.ones_like(ids_BT)}
-                feed = {
-                    wanted.name: offered.get(wanted.name, np.zeros_like(ids_BT))
-                    for wanted in self._session.get_inputs()
-                }
-                states.update(zip(batch, self._session.run(None, feed)[0], strict=True))
-        return [states[text] for text in range(len(ids))]
+    def embed(self, documents: Sequence[np.ndarray]) -> np.ndarray:
+        """The sentence vector of each array of the teacher's ids, which hold no markers."""
+        return self._run(documents)[0]
+
+    def _run(
+        self, documents: Sequence[np.ndarray], middle_layer: int = 0
+    ) -> tuple[np.ndarray, list[list[np.ndarray]]]:
+        """The sentence vectors, and for each layer the states of each document's own tokens."""
+        marked = [self.pieces.marked(np.append(self._prefix_ids, ids)) for ids in documents]
+        layers = self.body.states(marked, middle_layer)
+        first = len(self.pieces.opening) + len(self._prefix_ids)
+        sentences_NE = self.pooling(layers[0], first if len(self._prefix_ids) else 0)
+        return sentences_NE, [
+            [states_TE[first : first + len(ids)] for states_TE, ids in zip(layer, documents, strict=True)]
+            for layer in layers
+        ]
 
 
-def _fetch(model: str, file: str) -> Path:
-    if Path(model).is_dir():
-        path = Path(model, file)
-        if not path.is_file():
-            raise ModelError(f"{model}: the teacher's folder has no {file}")
-        return path
-    hub = import_extra("huggingface_hub", "teacher")
-    try:
-        return Path(hub.hf_hub_download(model, file))
-    except (OSError, ValueError) as error:
-        raise ModelError(f"{model}: not a folder, and Hugging Face did not give {file}: {error}") from error
+def _graph_if_needed(repository: Repository) -> str:
+    """A model that our kernels cannot run may still have been exported."""
+    is_ours = not unsupported(repository.settings("config.json")) and repository.has_weights()
+    return "" if is_ours or not repository.find(USUAL_GRAPH) else USUAL_GRAPH

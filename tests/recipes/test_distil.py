@@ -1,6 +1,7 @@
 """Distillation, from a teacher that is a small ONNX graph made here."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -12,6 +13,7 @@ from amxsmall.model import folder
 from amxsmall.recipes.distillation.passages import draw_passages
 from amxsmall.teacher.encoder import Encoder
 from amxsmall.training.optimiser import AdamW
+from tests.hub_models import HubModel
 from tests.tiny import LABELS, TEXTS
 
 RECIPE = """
@@ -30,7 +32,8 @@ passages = 500
 
 @pytest.fixture
 def place(tmp_path, monkeypatch):
-    onnx, _ = map(pytest.importorskip, ("onnx", "onnxruntime"))
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    onnx, *_ = map(pytest.importorskip, ("onnx", "onnxruntime", "tokenizers"))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "teacher").mkdir()
     shutil.copy(folder.locate("base") / folder.TOKENIZER, "teacher")
@@ -132,3 +135,54 @@ def test_a_source_that_needs_a_flag_is_told_what_to_do_instead(place, capsys):
     (place / "rows.txt").write_text("Un café crème.", encoding="cp1252")
     assert main(["distil", "recipe.toml", "-o", "student"]) == 1
     assert "save it as UTF-8" in capsys.readouterr().err
+
+
+ON_OUR_KERNELS = """
+[teacher]
+model = "hub"
+[student]
+vocabulary = "{vocabulary}"
+vocabulary_size = {size}
+[method]
+middle_layer = 1
+masked_share = 0.05
+factorised_embeddings = true
+keep_projection = true
+[training]
+epochs = 4
+batch_passages = 16
+[[source]]
+path = "rows.txt"
+passages = 500
+"""
+
+
+@pytest.mark.parametrize(
+    ("family", "vocabulary", "size"), [("xlm-roberta", "pruned", 90), ("roberta", "cased-bpe", 400)]
+)
+def test_a_saved_student_embeds_as_its_teacher_does(place, capsys, family, vocabulary, size):
+    HubModel(place / "hub", family, positions=200)
+    (place / "recipe.toml").write_text(ON_OUR_KERNELS.format(vocabulary=vocabulary, size=size))
+    assert main(["distil", "recipe.toml", "-o", "student", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["middle_cosine"] > 0.3
+    assert folder.load("student").config.vocabulary_size <= size
+    ours = amxsmall.load("student").transform(TEXTS[::3])
+    theirs = Encoder("hub").read(TEXTS[::3]).sentences_NE.astype(float)
+    theirs /= np.linalg.norm(theirs, axis=1, keepdims=True)
+    pairs = np.triu_indices(len(ours), 1)
+    assert np.corrcoef((ours @ ours.T)[pairs], (theirs @ theirs.T)[pairs])[0, 1] > 0.6
+
+
+def test_a_vocabulary_that_we_cannot_run_is_met_with_advice(place, capsys):
+    HubModel(place / "hub", "roberta", positions=200)
+    (place / "recipe.toml").write_text(ON_OUR_KERNELS.format(vocabulary="teacher", size=1))
+    assert main(["distil", "recipe.toml", "-o", "student"]) == 1
+    assert 'Set student.vocabulary to "bpe"' in capsys.readouterr().err
+
+
+def test_a_recipe_with_no_file_still_finds_the_usual_graph_and_sends_no_telemetry(place, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    (place / "teacher/onnx").mkdir()
+    (place / "teacher/model.onnx").rename(place / "teacher/onnx/model.onnx")
+    assert Encoder("teacher").read(["one two"]).states_TE.shape == (2, 24)
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"

@@ -1,29 +1,45 @@
-"""The teacher's reading of every passage, kept on disk: it costs five times a student's pass over them."""
+"""The teacher's states for every passage, kept on disk: they cost several of the student's epochs."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
 from amxsmall.files import replacing
-from amxsmall.teacher.encoder import Encoder, Reading
+from amxsmall.teacher.encoder import Encoder, TeacherStates
 
 SHARD_PASSAGES = 4096
+_SAMPLE_PASSAGES = 512
+_STEPS_PER_DEVIATION = 24  # An int8 then reaches five standard deviations.
 
 
-def read_once(encoder: Encoder, passages: Sequence[str], folder: Path) -> list[Reading]:
-    """One memory-mapped Reading for every SHARD_PASSAGES. Shards already in `folder` are not read again."""
-    readings = []
+def read_once(
+    encoder: Encoder, passages: Sequence[str], folder: Path, middle_layer: int = 0
+) -> list[TeacherStates]:
+    """Memory-mapped states for every SHARD_PASSAGES. Shards already in `folder` are not read again."""
+    shards, sample_TE = [], None
     for first in tqdm(range(0, len(passages), SHARD_PASSAGES), desc="teacher", unit="shard", disable=None):
         shard = folder / f"{first // SHARD_PASSAGES:06d}"
         if not shard.exists():
-            reading = encoder.read(passages[first : first + SHARD_PASSAGES])
+            states = encoder.read(passages[first : first + SHARD_PASSAGES], middle_layer)
+            if states.middle_TE is not None:
+                if sample_TE is None:
+                    sample_TE = encoder.read(passages[:_SAMPLE_PASSAGES], middle_layer).middle_TE
+                assert sample_TE is not None
+                states = replace(states, middle_TE=_standardised(states.middle_TE, sample_TE))
             with replacing(shard) as draft:
                 draft.mkdir()
-                for name, array in vars(reading).items():
-                    np.save(draft / f"{name}.npy", array)
-        arrays = (np.load(shard / f"{field.name}.npy", mmap_mode="r") for field in fields(Reading))
-        readings.append(Reading(*map(np.asarray, arrays)))
-    return readings
+                for name, array in vars(states).items():
+                    if array is not None:
+                        np.save(draft / f"{name}.npy", array)
+        arrays = {path.stem: np.asarray(np.load(path, mmap_mode="r")) for path in shard.glob("*.npy")}
+        shards.append(TeacherStates(**arrays))
+    return shards
+
+
+def _standardised(states_TE: np.ndarray, sample_TE: np.ndarray) -> np.ndarray:
+    """Inside a BERT a few channels are huge and nearly constant, and a cosine would see only those."""
+    scaled_TE = (states_TE - sample_TE.mean(axis=0)) * (_STEPS_PER_DEVIATION / (sample_TE.std(axis=0) + 1e-6))
+    return scaled_TE.round().clip(-127, 127).astype(np.int8)

@@ -1,89 +1,127 @@
-"""What a student starts from and what it is asked to match: the teacher's embeddings, then its states."""
+"""The distillation loss: a student's states, mapped by linear heads, should point as the teacher's do."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from amxsmall.autograd import Tensor
-from amxsmall.autograd.layers import pool
+from amxsmall.autograd.layers import embed, pool
 from amxsmall.autograd.losses import cosine_distance
+from amxsmall.autograd.ops import concatenate, matmul
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.config import Config
-from amxsmall.model.network import Network
+from amxsmall.model.network import Batch, Network
 from amxsmall.model.routing import Route, balanced
-from amxsmall.model.weights import Arrays, initial_weights, new_head
+from amxsmall.model.weights import Arrays, initial_weights, new_head, shapes
+from amxsmall.recipes.distil_recipe import EMBEDDING_MAP, Method
+from amxsmall.recipes.distillation.embeddings import principal_map
 from amxsmall.recipes.distillation.readings import SHARD_PASSAGES
-from amxsmall.teacher.encoder import Encoder, Reading
-from amxsmall.text.tokens import Tokenizer
+from amxsmall.teacher.encoder import TeacherStates
 
-HEAD = "teacher"  # Maps the student's states to the teacher's width. It is dropped afterwards.
-EMBEDDING_SPREAD = 0.5
+TOKEN_HEAD, SENTENCE_HEAD, MIDDLE_HEAD = "teacher", "sentence", "middle"
 
 
 def first_weights(
-    config: Config, tokenizer: Tokenizer, teacher: Encoder, teacher_width: int, rng: np.random.Generator
+    config: Config,
+    method: Method,
+    knowledge_VK: np.ndarray,
+    sample: TeacherStates,
+    rng: np.random.Generator,
+    *,
+    is_mean_pooled: bool,
 ) -> Arrays:
-    weights = initial_weights(config, rng) | new_head(HEAD, config.width, teacher_width, rng)
-    table_VE = teacher.embedding_table()
-    weights["embedding"] = _inherited_embeddings(table_VE, teacher.tokenizer, tokenizer, config.width)
+    weights = initial_weights(config, rng) | new_head(
+        TOKEN_HEAD, config.width, sample.states_TE.shape[1], rng
+    )
+    if method.keep_projection or not is_mean_pooled:
+        weights |= new_head(SENTENCE_HEAD, config.width, sample.sentences_NE.shape[1], rng)
+    if sample.middle_TE is not None:
+        weights |= new_head(MIDDLE_HEAD, config.width, sample.middle_TE.shape[1], rng)
+    map_KD = principal_map(knowledge_VK, config.width)
+    if method.factorised_embeddings:
+        weights[EMBEDDING_MAP], weights["embedding"][:] = map_KD, 0
+    else:
+        weights["embedding"] = knowledge_VK @ map_KD
     if config.token_features:
         weights["features"][:] = 0
     return weights
 
 
-def _inherited_embeddings(
-    table_VE: np.ndarray, teacher: Tokenizer, student: Tokenizer, width: int
-) -> np.ndarray:
-    """The teacher's table along its `width` principal directions, for the student's vocabulary."""
-    table_VE = table_VE - table_VE.mean(axis=0)
-    if student is not teacher:  # Each token is the sum of the teacher's pieces that spell it.
-        pieces = teacher.encode([student.decode([token]) for token in range(student.vocabulary_size)])
-        summed_VE = np.zeros((student.vocabulary_size, table_VE.shape[1]), np.float32)
-        np.add.at(
-            summed_VE, np.repeat(np.arange(len(summed_VE)), np.diff(pieces.bounds)), table_VE[pieces.ids]
-        )
-        table_VE = summed_VE
-    # The teacher normalises what it looks up, so a row's length tells it little.
-    table_VE = table_VE / np.maximum(np.linalg.norm(table_VE, axis=1, keepdims=True), 1e-12)
-    directions_EE = np.linalg.eigh(table_VE.T @ table_VE)[1][:, ::-1]
-    table_VD = table_VE @ directions_EE[:, :width]
-    table_VD = np.pad(table_VD, [(0, 0), (0, width - table_VD.shape[1])])
-    return np.ascontiguousarray(table_VD * (EMBEDDING_SPREAD / table_VD.std()), np.float32)
+def last_weights(config: Config, method: Method, knowledge_VK: np.ndarray, trained: Arrays) -> Arrays:
+    """What is worth keeping: the body, with an ordinary table, and perhaps the projection for embeddings."""
+    kept = {name: array for name, array in trained.items() if name in shapes(config)}
+    if method.factorised_embeddings:
+        kept["embedding"] = kept["embedding"] + knowledge_VK @ trained[EMBEDDING_MAP]
+    if method.keep_projection:
+        # The head's outputs span about the student's width. Turning them into that span keeps their cosines.
+        head_DE = np.vstack([trained[f"{SENTENCE_HEAD}.matrix"], trained[f"{SENTENCE_HEAD}.bias"]])
+        turned_DD = head_DE @ np.linalg.svd(head_DE, full_matrices=False)[2][: config.width].T
+        kept |= {"projection.matrix": turned_DD[:-1], "projection.bias": turned_DD[-1]}
+    return kept
 
 
 class Imitation:
-    """The loss: how far the student's token states, and their mean, point from the teacher's."""
-
-    def __init__(self, network: Network, chunks: Chunks, readings: Sequence[Reading]) -> None:
-        self._network, self._chunks, self._readings = network, chunks, readings
+    def __init__(
+        self,
+        network: Network,
+        chunks: Chunks,
+        shards: Sequence[TeacherStates],
+        method: Method,
+        knowledge_VK: np.ndarray,
+    ) -> None:
+        self._network, self._chunks, self._shards = network, chunks, shards
+        self._method, self._knowledge_VK = method, knowledge_VK
+        self._sentence_head = SENTENCE_HEAD if f"{SENTENCE_HEAD}.bias" in network.weights else TOKEN_HEAD
 
     def __call__(self, chosen: np.ndarray, rng: np.random.Generator) -> Tensor:
         routes: list[Route] = []
-        token_loss, sentence_loss = self.distances(chosen, routes)
-        return balanced(token_loss + sentence_loss, routes)
+        distances = self.distances(chosen, routes, rng)
+        loss = distances["token"] + distances["sentence"] * self._method.sentence_weight
+        return balanced(loss + distances["middle"] if "middle" in distances else loss, routes)
 
-    def distances(self, chosen: np.ndarray, routes: list[Route] | None = None) -> tuple[Tensor, Tensor]:
-        read = self._chunks.read(chosen)
-        states_TD = self._network.states(read.batch, routes=routes)
-        token_targets_TE, sentence_targets_NE = self._targets(chosen, read.token_T, read.batch.bounds)
+    def distances(
+        self, chosen: np.ndarray, routes: list[Route] | None = None, rng: np.random.Generator | None = None
+    ) -> dict[str, Tensor]:
+        """One minus each mean cosine. Only with `rng` are tokens masked."""
+        read, head = self._chunks.read(chosen), self._network.head
+        states_TD = self._states(read.batch, routes, rng)
         share_N1 = (1 / self._chunks.rows[chosen, None]).astype(np.float32)
         means_ND = pool(states_TD, read.chunk_T, len(chosen)) * share_N1
-        return (
-            cosine_distance(self._network.head(states_TD, HEAD), token_targets_TE),
-            cosine_distance(self._network.head(means_ND, HEAD), sentence_targets_NE),
-        )
+        outputs = {"token": head(states_TD, TOKEN_HEAD), "sentence": head(means_ND, self._sentence_head)}
+        if self._method.middle_layer:
+            outputs["middle"] = head(states_TD, MIDDLE_HEAD)
+        targets = {name: np.empty(output.shape, np.float32) for name, output in outputs.items()}
+        self._fill(targets, chosen, read.token_T, read.batch.bounds)
+        return {name: cosine_distance(output, targets[name]) for name, output in outputs.items()}
 
-    def _targets(
-        self, chosen: np.ndarray, token_T: np.ndarray, bounds: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _states(self, batch: Batch, routes: list[Route] | None, rng: np.random.Generator | None) -> Tensor:
+        """The network reads from a table of the batch's own tokens, whose last row is the mask: all zeros."""
+        weights, method = self._network.weights, self._method
+        if not (method.factorised_embeddings or method.masked_share):
+            return self._network.states(batch, routes=routes)
+        ids_U, ids_T = np.unique(batch.ids_T, return_inverse=True)
+        table_UD = embed(weights["embedding"], ids_U)
+        if method.factorised_embeddings:
+            table_UD = table_UD + matmul(Tensor(self._knowledge_VK[ids_U]), weights[EMBEDDING_MAP])
+        if rng:
+            ids_T[(rng.random(len(ids_T)) < method.masked_share) & (batch.position_T > 0)] = len(ids_U)
+        table_UD = concatenate(table_UD, Tensor(np.zeros((1, table_UD.shape[1]), np.float32)))
+        network = replace(self._network, weights={**weights, "embedding": table_UD})
+        return network.states(replace(batch, ids_T=ids_T), routes=routes)
+
+    def _fill(self, targets: Arrays, chosen: np.ndarray, token_T: np.ndarray, bounds: np.ndarray) -> None:
         """A token's target is the teacher's token in which it ends. A start marker's is the mean."""
-        targets_TE = np.empty((len(token_T), self._readings[0].states_TE.shape[1]), np.float32)
-        ends_T = self._chunks.tokens.ends[token_T]
-        for passage, first, end in zip(self._chunks.text[chosen], bounds[:-1], bounds[1:], strict=True):
+        ends_T, passages = self._chunks.tokens.ends[token_T], self._chunks.text[chosen]
+        for row, (passage, first, end) in enumerate(zip(passages, bounds[:-1], bounds[1:], strict=True)):
             shard, number = divmod(passage, SHARD_PASSAGES)
-            reading = self._readings[shard]
-            start, stop = reading.bounds[number : number + 2]
-            partners = start + reading.ends_T[start : stop - 1].searchsorted(ends_T[first + 1 : end])
-            targets_TE[first] = reading.sentences_NE[number]
-            targets_TE[first + 1 : end] = reading.states_TE[partners]
-        return targets_TE, targets_TE[bounds[:-1]]
+            states = self._shards[shard]
+            start, stop = states.bounds[number : number + 2]
+            partners = start + states.ends_T[start : stop - 1].searchsorted(ends_T[first + 1 : end])
+            targets["sentence"][row] = states.sentences_NE[number]
+            for name, stored_TE in (("token", states.states_TE), ("middle", states.middle_TE)):
+                if stored_TE is not None:
+                    targets[name][first + 1 : end] = stored_TE[partners]
+                    targets[name][first] = targets[name][first + 1 : end].mean(axis=0)
+        if self._sentence_head == TOKEN_HEAD:  # The teacher's own mean, which counts its markers too.
+            targets["token"][bounds[:-1]] = targets["sentence"]
