@@ -56,6 +56,7 @@ _SHARED: dict[str, dict[str, Any]] = {
     # Training.
     "--from": _takes("MODEL", "the model to start from", dest="start"),
     "--threads": _takes("N", "to train with", type=count, default=1),
+    "--workers": _takes("N", "cores to work on (default: the usable physical ones)", type=count),
     "--seed": _takes("N", "for the random draws", type=whole, default=0),
     # Predicting.
     "--precision": {

@@ -65,8 +65,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--strict", action="store_true", help="stop at the first bad row")
     add_shared(group, "--restart")
 
-    add = parser.add_argument_group("cores and machines").add_argument
-    add("--workers", type=count, metavar="N", help="processes (default: the usable physical cores)")
+    group = parser.add_argument_group("cores and machines")
+    add = group.add_argument
+    add_shared(group, "--workers")
     add("--scheduler", metavar="ADDRESS", help="use the workers of this Dask cluster")
     add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do only part I of N, counted from 0")
 

@@ -27,15 +27,17 @@ from amxsmall.teacher.journal import Journal
 from amxsmall.teacher.settings import TeacherSettings
 
 
-class Harvest:
-    def __init__(self, teacher: Teacher, output: str, format: OutputFormat, rejects: IO[bytes]) -> None:
-        self.teacher, self.output, self.format = teacher, output, format
+class TeacherRows:
+    """The output of any teacher, on a server or here."""
+
+    def __init__(self, teacher_name: str, output: str, rejects: IO[bytes]) -> None:
+        self.teacher_name, self.output, self.format = teacher_name, output, OutputFormat.of(output)
         self.rows: list[dict[str, Any]] = []
         self.label_counts: Counter[str] = Counter()
         self._rejects, self._rejected = rejects, 0
 
     def keep(self, fields: dict[str, Any], origin: str) -> None:
-        self.rows.append(fields | {"origin": origin, "teacher": self.teacher.client.settings.model})
+        self.rows.append(fields | {"origin": origin, "teacher": self.teacher_name})
 
     def reject(self, **fields: Any) -> None:
         self._rejects.write(as_json(fields).encode(errors="backslashreplace") + b"\n")
@@ -53,16 +55,12 @@ class Harvest:
                 shutil.copyfileobj(self._rejects, file)
         else:
             rejects_path.unlink(missing_ok=True)
-        client, counts = self.teacher.client, self.teacher.counts
         return {
             "rows": len(self.rows),
             "wanted": wanted,
             "rejected": self._rejected,
             "rejects_file": str(rejects_path) if self._rejected else None,
-            "requests": client.requests,
-            **{name: counts[name] for name in ("reused_replies", "prompt_tokens", "completion_tokens")},
             "label_counts": dict(self.label_counts.most_common()),
-            "stop_reason": client.stop_reason,
             **figures,
         }
 
@@ -75,12 +73,35 @@ class Harvest:
             path.write_bytes(self.format.header(columns) + self.format.encode(rows, columns, {}))
 
 
+class Harvest(TeacherRows):
+    """The output of a teacher on a server, with what it cost."""
+
+    def __init__(self, teacher: Teacher, output: str, rejects: IO[bytes]) -> None:
+        super().__init__(teacher.client.settings.model, output, rejects)
+        self.teacher = teacher
+
+    def finish(self, wanted: int, **figures: Any) -> dict[str, Any]:
+        client, counts = self.teacher.client, self.teacher.counts
+        costs = {name: counts[name] for name in ("reused_replies", "prompt_tokens", "completion_tokens")}
+        return super().finish(
+            wanted, requests=client.requests, **costs, stop_reason=client.stop_reason, **figures
+        )
+
+
 @contextmanager
 def harvesting(
     output: str, inputs: Sequence[str], settings: TeacherSettings, identity: dict[str, Any]
 ) -> Iterator[Harvest]:
-    """Finds every fault that it can before a request is paid for. `inputs` are all the files to be read."""
-    client = ChatClient(settings)
+    client, identity = ChatClient(settings), {"--model": settings.model, **identity}
+    with journal_and_rejects(output, inputs, identity, settings.restart) as (journal, rejects):
+        yield Harvest(Teacher(client, journal), output, rejects)
+
+
+@contextmanager
+def journal_and_rejects(
+    output: str, inputs: Sequence[str], identity: dict[str, Any], restart: bool
+) -> Iterator[tuple[Journal, IO[bytes]]]:
+    """Finds every fault that it can before the teacher is asked. `inputs` are all the files to be read."""
     if output == STANDARD_STREAM or names_a_folder(output):
         raise UsageError(f"-o {output}: name a file, such as rows.jsonl. The replies are kept beside it.")
     path, format = file_behind(output), OutputFormat.of(output)
@@ -91,11 +112,11 @@ def harvesting(
     with (
         naming_a_full_disk(state),
         lock(state, output),
-        closing(Journal(replies, {"--model": settings.model, **identity}, settings.restart)) as journal,
+        closing(Journal(replies, identity, restart)) as journal,
         tempfile.TemporaryFile(dir=state) as rejects,
     ):
         try:
-            yield Harvest(Teacher(client, journal), output, format, rejects)
+            yield journal, rejects
         finally:
             if not replies.exists():
                 shutil.rmtree(state, ignore_errors=True)

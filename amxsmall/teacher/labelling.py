@@ -14,7 +14,7 @@ from amxsmall.rows.fields import TEXT_FIELDS, choose_field, text_of
 from amxsmall.rows.reader import Reject, Row, read_rows
 from amxsmall.rows.row import split_place
 from amxsmall.teacher.guidance import LABEL_FIELDS, files_among, read_examples, read_names, read_texts
-from amxsmall.teacher.harvest import Harvest, harvesting
+from amxsmall.teacher.harvest import TeacherRows, harvesting
 from amxsmall.teacher.questions import Question
 from amxsmall.teacher.sampling import Candidate, Student, draw_sample, least_certain
 from amxsmall.teacher.schemes import ManyLabels, OneLabel, Scheme, Spans
@@ -31,7 +31,7 @@ def label_corpus(
     """What `amxsmall label` does. Returns its figures."""
     scheme = _scheme(job)
     examples = read_examples(job.examples, scheme) if job.examples else []
-    student, fingerprint = _load_student(job.uncertain) if job.uncertain else (None, None)
+    student, fingerprint = load_student(job.uncertain) if job.uncertain else (None, None)
     identity = {
         "the labels": [scheme.name, scheme.labels],
         "--instructions": job.instructions,
@@ -41,7 +41,7 @@ def label_corpus(
     }
     files = [*inputs, *job.exclude, *files_among(job.labels, job.spans), *filter(None, [job.examples])]
     with harvesting(output, files, settings, identity) as harvest:
-        sample, skipped = _choose_sample(inputs, job, student, harvest)
+        sample, skipped = choose_sample(inputs, job, student, harvest)
         prompt, schema = scheme.prompt(job.instructions), scheme.schema()
         shown = [({"text": text}, reply) for text, reply in examples]
         questions = [
@@ -51,9 +51,11 @@ def label_corpus(
         harvest.label_counts.update(dict.fromkeys(scheme.labels, 0))
         for (text, place), outcome in zip(sample, harvest.teacher.ask(questions, "labels"), strict=True):
             if outcome.problem:
-                harvest.reject(**_where(place), reason=outcome.problem, text=text, reply=outcome.reply)
+                harvest.reject(**file_and_line(place), reason=outcome.problem, text=text, reply=outcome.reply)
             elif outcome.answer is not None:
-                harvest.keep({"text": text, scheme.field: outcome.answer, **_where(place)}, "model-labelled")
+                harvest.keep(
+                    {"text": text, scheme.field: outcome.answer, **file_and_line(place)}, "model-labelled"
+                )
                 harvest.label_counts.update(scheme.labels_in(outcome.answer))
         return harvest.finish(len(sample), skipped=dict(skipped))
 
@@ -69,7 +71,7 @@ def _scheme(job: Labelling) -> Scheme:
     return OneLabel(labels)
 
 
-def _load_student(name: str) -> tuple[Student, str]:
+def load_student(name: str) -> tuple[Student, str]:
     """The model and its fingerprint. The imports are here because they load Numba."""
     from amxsmall.model.folder import fingerprint
     from amxsmall.tasks.classification.classifier import Classifier
@@ -82,8 +84,8 @@ def _load_student(name: str) -> tuple[Student, str]:
     return student, fingerprint(name)
 
 
-def _choose_sample(
-    inputs: Sequence[str], job: Labelling, student: Student | None, harvest: Harvest
+def choose_sample(
+    inputs: Sequence[str], job: Labelling, student: Student | None, harvest: TeacherRows
 ) -> tuple[list[Candidate], Counter[str]]:
     """The texts to label, and how many rows were left out for each reason."""
     skipped = Counter(blank=0, too_long=0, excluded=0)
@@ -101,7 +103,7 @@ def _choose_sample(
 
 
 def _candidates(
-    inputs: Sequence[str], job: Labelling, harvest: Harvest, skipped: Counter[str]
+    inputs: Sequence[str], job: Labelling, harvest: TeacherRows, skipped: Counter[str]
 ) -> Iterator[Candidate]:
     excluded = {text for path in job.exclude for text in read_texts(path)}
     rows = read_rows(inputs, job.reading)
@@ -117,7 +119,7 @@ def _candidates(
                 raise DataError(row.reason)
             text, has_text = text_of(row.fields, name), True
         except DataError as error:
-            harvest.reject(**_where(row.place), reason=str(error))
+            harvest.reject(**file_and_line(row.place), reason=str(error))
             problem = problem or f"{row.place}: {error}."
             continue
         if not text or text.isspace():
@@ -132,6 +134,6 @@ def _candidates(
         raise DataError(problem)
 
 
-def _where(place: str) -> dict[str, str | int]:
+def file_and_line(place: str) -> dict[str, str | int]:
     file, line = split_place(place)
     return {"file": file, "line": line}

@@ -9,6 +9,7 @@ from amxsmall.rows.options import ReadOptions
 
 # Not OPENAI_API_KEY: a key that was set for one service must not go to whichever endpoint is named.
 KEY_VARIABLE = "AMXSMALL_API_KEY"
+LOCAL_ROWS = 20_000  # A teacher that runs here costs only time, so its sample is larger.
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ COMMANDS = {
     "grow": "MODEL -o/--output=MODEL! --jitter=SHARE --seed=N",
     "label": f"""
         INPUT... --text=FIELD {READING} --labels=NAMES --spans=NAMES --multi-label --rows=N --seed=N
-        --uncertain=MODEL --pool=N --exclude=FILE --max-characters=N {TEACHER}
+        --teacher=NAME --workers=N --uncertain=MODEL --pool=N --exclude=FILE --max-characters=N {TEACHER}
     """,
     "synthesize": f"--topics=NAMES! --labels=NAMES --breadth=N --depth=N --per-topic=N {TEACHER}",
 }
