@@ -132,23 +132,23 @@ class Delimited(Lines):
         ):  # Some quote a whole column.
             return votes
         # Programs differ on which marks call for quotes, but each is consistent.
-        return votes - sum(map(set(self._quoted_cell.sub("", text)).issuperset, quoted_marks))
+        harmless = set(self._quoted_cell.sub("", text)) - {self.delimiter, "\r"}
+        return votes - sum(map(harmless.issuperset, quoted_marks))
 
     def _weighed_records(self, text: str, votes: int) -> Iterator[Record]:
-        is_joined = votes < 0 and self._is_often_joined
         for start, own, cells in self._spelt_records(text):
             if cells is None:
                 yield start, self._unpaired(own[0])
-            elif is_joined and (self._could_be_joined(own) or not self._fits(cells)):
-                yield from enumerate(map(self._split, own), start)
+            elif votes > 0 or '"' not in own[0]:
+                yield start, cells
             elif (
-                len(own) > 1
-                and votes <= 0
-                and self._could_be_joined(own)
-                and not self._is_prose(cells, votes)
+                votes < 0 and self._is_often_joined and (self._could_be_joined(own) or not self._fits(cells))
             ):
+                yield from enumerate(map(self._split, own), start)
+            elif self._could_be_joined(own) and self._is_in_doubt(own, cells, votes):
+                what = f"these {len(own)} lines could be as many rows" if own[1:] else "these could be cells"
                 advice = self.options.advice("Choose with --quoting double or --quoting none")
-                yield start, f"these {len(own)} lines could be as many rows, or one in quotes. {advice}"
+                yield start, f"{what}, or one in quotes. {advice}"
             else:
                 yield start, cells
 
@@ -213,11 +213,13 @@ class Delimited(Lines):
         rows = list(filter(None, map(self._split, lines)))
         return len(rows) > 2 and len(self.header) > 1 and all(self._fits(row) and row[0] for row in rows)
 
-    def _is_prose(self, cells: Sequence[str], votes: int) -> bool:
-        """Whether lines that seem to fit the header do so by chance, as any line does a single column."""
+    def _is_in_doubt(self, lines: Sequence[str], cells: Sequence[str], votes: int) -> bool:
+        """For lines that also fit the header with their quotes as text, which prose may do by chance."""
+        if len(lines) == 1 and self._fits(cells):
+            return False
         if len(self.header) == 1:
-            return votes == 0
-        return not self._is_often_joined and any(self.delimiter + " " in cell for cell in cells)
+            return votes < 0
+        return self._is_often_joined or not any(self.delimiter + " " in cell for cell in cells)
 
     @property
     def _is_often_joined(self) -> bool:

@@ -180,20 +180,21 @@ def _header_line(records: Records) -> tuple[int, int | None]:
     if best == first or signs[best] < 0:
         return first, None
     if first in wide:  # As likely as not, a header with a gap.
-        if signs[best] >= 2 and not is_named:
+        if signs[best] >= 2 and best in _after_gaps(records) and not is_named:
             return best, None
         return first, best if signs[best] >= 1 + is_named else None
     if is_named and not names_a_text(records[best]):
         return first, None
     is_padded_name = is_named and len(records[first]) >= width
-    return best, None if signs[best] >= 1 + is_padded_name else first
+    is_like_a_name = is_padded_name or re.fullmatch("[a-z0-9_]+", records[first][0]) is not None
+    return best, None if signs[best] >= 1 + is_like_a_name else first
 
 
 def _signs_of_header(line: int, records: Records) -> int:
     """How much more like a header than like a row this line is."""
     cells, below = records[line], _below(line, records)
     columns = [(cell, _column(cells, below, index)) for index, cell in enumerate(cells) if cell.strip()]
-    stands_out = any(_stands_out(cell, values) for cell, values in columns if values)
+    stands_out = not any(map(is_sentence, cells)) and any(_stands_out(*x) for x in columns if x[1])
     blends_in = any(
         cell in values or (_is_number(cell) and any(map(_is_number, values))) for cell, values in columns
     )
@@ -202,7 +203,7 @@ def _signs_of_header(line: int, records: Records) -> int:
 
 def _stands_out(cell: str, values: list[str]) -> bool:
     """A word over numbers, over sentences, or over a few labels that it is not among."""
-    if _is_number(cell) or is_sentence(cell):
+    if _is_number(cell):
         return False
     are_labels = 4 * len(set(values)) <= len(values) and cell not in values
     return are_labels or all(map(_is_number, values)) or 2 * sum(map(is_sentence, values)) > len(values)

@@ -70,6 +70,8 @@ marks = st.sampled_from(",;\t|")
 @settings(max_examples=120)
 @given(tables(), marks, st.sampled_from(["\n", "\r\n"]), st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
 @example((["id", "text", "", "source"], [["1", "a", "", "tweet"], ["2", "b", "c", "tweet"]]), ",", "\n", 0)
+@example((["id", "text"], [["1", "\rlate"], ["\ta", ""], ["3", "b"], ["4", "c"]]), "\t", "\r\n", 0)
+@example((["id", ""], [["tweet", "text"]]), ",", "\n", 0)
 @example((["id", "text"], [["1", "def f():\n\treturn"], ["2", "a\nb"]]), "\t", "\n", 0)
 def test_what_the_csv_module_wrote(tmp_path_factory, table, mark, newline, quoting):
     assume(table[1] and table[1] != [table[0]] * len(table[1]))
@@ -93,6 +95,7 @@ def test_what_pandas_wrote(tmp_path_factory, table, mark):
 @given(tables([piece for piece in PIECES if not {*piece} & {"\t", "\n"}] + ['"', '"']))
 @example((["id", "text"], [["1", '"Late'], ["2", "twice"], ["3", '15"']]))
 @example((["id", "text"], [["1", '"Late'], ["3", '15"']]))
+@example((["text", "size", "id"], [['"Late', '15"', "1"]]))
 def test_what_a_join_wrote(tmp_path_factory, table):
     assume(table[1] and table[1] != [table[0]] * len(table[1]))
     folder, content = tmp_path_factory.getbasetemp(), joined(table, "\t")
@@ -199,6 +202,7 @@ def test_a_title_is_passed_over_only_for_a_plain_header(read, caplog):
     assert "told.csv: the header is on line 2" in caplog.text
     with pytest.raises(DataError, match=r"line 1 or 2.*--header-line"):
         read("a.csv", "Orders,\nwords,kind\nhi,you\n")
+    assert read("a.csv", "By,shop,\n,,\nid,text,n\n1,hi,2\n") == [{"id": "1", "text": "hi", "n": "2"}]
 
 
 def test_a_header_that_comes_again_is_no_row(read, caplog):
