@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 from dataclasses import replace
 
@@ -7,8 +8,10 @@ import pytest
 
 from amxsmall.cli.main import main
 from amxsmall.stages.models import Model
+from amxsmall.tasks.shared.annotation import PredictionOptions
 from amxsmall.tasks.shared.inputs import TEXT
 from tests.corpus.stand_in import FirstWord, model, read_jsonl, start, write_corpus
+from tests.stages.toys import Length
 
 
 @pytest.fixture
@@ -19,7 +22,10 @@ def amxsmall_run(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(
         Model, "load", lambda name: model(FirstWord(roles=(replace(TEXT, trained_on=("words",)),)))
     )
-    return lambda line: (main(["run", "model", "--workers", "1", *line.split()]), *capsys.readouterr())
+    return lambda line, models="model": (
+        main(["run", models, "--workers", "1", *line.split()]),
+        *capsys.readouterr(),
+    )
 
 
 def test_the_summary(tmp_path, amxsmall_run):
@@ -62,6 +68,17 @@ def test_bad_rows_exit_3_or_under_strict_1(tmp_path, amxsmall_run):
         ("in.csv -o out.csv --rejects in.csv", 2, "in.csv is both an input and an output"),
         ("in.csv -o out.csv --rejects out.csv", 2, "out.csv would be written twice"),
         ("data -o data/out/ --text x", 2, "is inside an input folder"),
+        ("in.csv -o out.csv --where lang==1", 2, "in.csv: no field 'lang'"),
+        ("in.csv -o out.csv --dropped rest.csv", 2, "so it needs that flag"),
+        ("in.csv -o out.csv --where text --dropped in.csv", 2, "in.csv is both an input and an output"),
+        ("in.csv -o out.csv --where text --dropped out.csv", 2, "out.csv would be written twice"),
+        ("in.csv -o out.csv --where text --dropped in.txt/rest.csv", 1, "not a folder that you can write to"),
+        ("in.csv -o out.csv --split-by text", 2, "give -o a folder"),
+        ("in.csv -o out/ --split-by lang", 2, "in.csv: no field 'lang'"),
+        ("in.csv -o out/ --split-by confidence", 2, "confidence is a number or a list"),
+        ("in.csv -o out.csv --redact", 2, "needs a model that finds them"),
+        ("in.csv -o out.csv --question Who?", 2, "does not answer questions"),
+        ("in.csv -o https://127.0.0.1/out.csv", 2, "a web address can only be read"),
         ("in.csv in.txt -o out/ --output-format csv", 2, "in.csv and in.txt would both be written"),
     ],
 )
@@ -117,3 +134,37 @@ def test_a_named_rejects_file_is_replaced_only_by_rejects(tmp_path, amxsmall_run
     write_corpus(tmp_path / "in.jsonl", 10, bad_every=4)
     amxsmall_run(f"in.jsonl -o {out} --rejects mine.jsonl")
     assert [reject["line"] for reject in read_jsonl("mine.jsonl")] == [4, 8]
+
+
+def test_the_summary_of_several_stages(tmp_path, amxsmall_run, monkeypatch):
+    monkeypatch.setattr(Model, "load", lambda name: model({"model": FirstWord, "length": Length}[name]()))
+    (tmp_path / "in.csv").write_text(
+        "title,text\n" + "".join(f"{'ab'[n % 2]},{'x' * n}\n" for n in range(1, 200))
+    )
+    line = "in.csv -o out.csv --text title --text text --where first=='a' --where size>=53 --limit 100"
+    status, out, _ = amxsmall_run(line, "first=model,size=length")
+    assert status == 0 and "26 kept and 74 dropped" in out
+    assert re.search(r'--where first == "a" +100 +50\nsize +50 +50\n--where size >= 53 +50 +26\n', out)
+    assert re.search(r" 8  from 16 +#{40}\n", out) and "min 5, " in out and "max 103" in out
+    assert f'title: "a", text: "{"x" * 50}", first: "a"' in out
+    figures = json.loads(amxsmall_run(f"{line} --json", "first=model,size=length")[1])
+    assert (figures["rows"], figures["dropped"], len(figures["samples"])) == (26, 74, 3)
+    assert figures["stages"][2]["scores"]["size"]["quantiles"]["0.5"] == pytest.approx(53, abs=0.1)
+
+
+def test_a_models_saved_options_hold_and_a_flag_that_it_lacks_is_reported(
+    tmp_path, amxsmall_run, monkeypatch
+):
+    class Saved(FirstWord):
+        defaults = PredictionOptions(precision="fp32")
+
+        def option_names(self, given):
+            return ["precision"]
+
+    monkeypatch.setattr(Model, "load", lambda name: model(Saved()))
+    write_corpus(tmp_path / "in.jsonl", 3)
+    _, out, messages = amxsmall_run("in.jsonl -o out.csv --no-cascade")
+    assert "fp32" in out and "--no-cascade has no effect on this model" in messages
+    assert "int8" in amxsmall_run("in.jsonl -o out.csv --precision int8")[1]
+    status, _, messages = amxsmall_run("in.jsonl -o out.csv --labels a,b")
+    assert status == 2 and "does not apply to this model" in messages

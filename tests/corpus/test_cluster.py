@@ -5,11 +5,13 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
+from amxsmall.corpus.cluster import DaskPool
 from amxsmall.errors import AmxsmallError
-from tests.corpus.stand_in import ROOT, FirstWord, rows_saved, run, wait_for, write_corpus
+from tests.corpus.stand_in import ROOT, FirstWord, rows_saved, run, visible_files, wait_for, write_corpus
 
 distributed = pytest.importorskip("distributed")
 
@@ -29,8 +31,8 @@ def cluster(tmp_path):
         start("scheduler", "--port", 0, "--scheduler-file", card)
         wait_for(lambda: card.exists() and card.read_text().endswith("}"))
         address = json.loads(card.read_text())["address"]
-        for _ in range(2):
-            start("worker", address, "--nthreads", 1, "--no-nanny")
+        for threads in 2, 1:
+            start("worker", address, "--nthreads", threads, "--no-nanny")
         with distributed.Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)
         yield address, processes
@@ -40,9 +42,30 @@ def cluster(tmp_path):
             process.wait()
 
 
-def test_a_cluster_that_loses_one_worker_then_the_other_then_its_scheduler(tmp_path, cluster, monkeypatch):
+def write_own_files(tmp_path, address, monkeypatch):
+    """The workers have another current folder than this process."""
+    for n in range(16):
+        write_corpus(tmp_path / f"many/{n}.jsonl", 120, bad_every=100)
+    settings = {"where": "id > 9", "split_by": "predicted_label"}
+    with monkeypatch.context() as patch:
+        patch.chdir(tmp_path)
+        local = run("many", "local/kept/", dropped="local/rest/", **settings)
+        patch.setattr("amxsmall.corpus.sinks.FileSink.write", None)  # In this process only.
+        assert (
+            run("many", "own/kept/", dropped="own/rest/", scheduler=address, **settings).totals
+            == local.totals
+        )
+    assert visible_files(tmp_path / "own") == visible_files(tmp_path / "local")
+
+
+def test_a_cluster_that_writes_its_own_files_and_loses_one_worker_then_the_other_then_its_scheduler(
+    tmp_path, cluster, monkeypatch
+):
     address, (scheduler, *workers) = cluster
     monkeypatch.setattr("amxsmall.corpus.cluster.POLL_SECONDS", 0.1)
+    with closing(DaskPool(None, address)) as pool:
+        assert pool.count == 3
+    write_own_files(tmp_path, address, monkeypatch)
     corpus = write_corpus(tmp_path / "in.jsonl", 4000, bad_every=900)
     local = run(corpus, tmp_path / "local.csv")
 

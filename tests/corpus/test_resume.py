@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import os
 import random
 import resource
@@ -33,33 +35,48 @@ def corpus(tmp_path):
     return write_corpus(tmp_path / "in.jsonl", 1000, bad_every=300)
 
 
-def test_twenty_kills_at_random_moments(tmp_path):
-    corpus = write_corpus(tmp_path / "in.jsonl", 30_000, bad_every=997)
-    unbroken = run(corpus, tmp_path / "unbroken/out.csv.gz")
-    out, moments = tmp_path / "killed/out.csv.gz", random.Random(0)
+def test_twenty_kills_of_a_filtered_split_run(tmp_path):
+    for n in range(6):
+        write_corpus(tmp_path / f"in/{n}.jsonl", 3000, bad_every=997)
+    where, by = "predicted_label != 'b' and id > 9", "predicted_label"
+
+    def whole(root, workers):
+        settings = {"where": where, "split_by": by, "output_format": "csv.gz", "workers": workers}
+        return run(tmp_path / "in", root / "kept", dropped=root / "rest.jsonl", **settings)
+
+    unbroken, expected = whole(tmp_path / "unbroken", 1), visible_files(tmp_path / "unbroken")
+    root, moments = tmp_path / "killed", random.Random(0)
+    words = [tmp_path / "in", "-o", out := root / "kept", "--where", where, "--split-by", by]
+    words += ["--output-format", "csv.gz", "--dropped", root / "rest.jsonl"]
     for kill in range(20):
         before = rows_saved(out)
-        with start(corpus, "-o", out, "--workers", 1 + kill % 2, pause=0.02) as process:
+        # Two workers each write whole files, and five are fed with blocks.
+        with start(*words, "--workers", {3: 2, 7: 5}.get(kill % 8, 1), pause=0.03) as process:
             if kill % 5:  # The others die while they start.
-                wait_for(lambda: rows_saved(out) > before)  # noqa: B023
+                wait_for(lambda: rows_saved(out) > before or process.poll() is not None)  # noqa: B023
             time.sleep(moments.uniform(0, 0.15))
             process.kill()
             process.communicate()  # Returns once the workers, which share standard error, have gone too.
         assert process.returncode == -signal.SIGKILL
-        assert not out.exists()
-    resumed = run(corpus, out, workers=2)
+        assert visible_files(root).items() <= expected.items()
+    resumed = whole(root, 2)
     assert resumed.resumed_rows > 0 and resumed.totals == unbroken.totals
-    assert visible_files(out.parent) == visible_files(tmp_path / "unbroken")
-    assert [row.fields["id"] for row in read_rows([out])] == [str(i) for i in range(30_000) if (i + 1) % 997]
-    assert len(list(out.parent.iterdir())) == 2
+    assert visible_files(root) == expected
+    ids = sorted(int(row.fields["id"]) for row in read_rows([out, root / "rest.jsonl"]))
+    assert ids == sorted([i for i in range(3000) if (i + 1) % 997] * 6)
 
 
-@pytest.mark.parametrize("out", ["out.jsonl", "out.parquet", "out/"])
+@pytest.mark.parametrize("out", ["out.jsonl", "out.parquet", "out/", "split/"])
 def test_a_failure_at_any_step_of_the_bookkeeping_is_survived(tmp_path, monkeypatch, out):
+    def attempt(name):
+        curating = {"split_by": "predicted_label", "where": "id > 9", "dropped": tmp_path / name / "rest.csv"}
+        run(tmp_path / "in", f"{tmp_path}/{name}/{out}", **curating if out == "split/" else {})
+
     pytest.importorskip("pyarrow" if out == "out.parquet" else "csv")
     for name in "ab":
         write_corpus(tmp_path / f"in/{name}.jsonl", 70, bad_every=40)
-    run(tmp_path / "in", f"{tmp_path}/unbroken/{out}")
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # Waiting for the disk would be most of the time.
+    attempt("unbroken")
     expected = visible_files(tmp_path / "unbroken")
 
     def failing(function):
@@ -77,12 +94,12 @@ def test_a_failure_at_any_step_of_the_bookkeeping_is_survived(tmp_path, monkeypa
             for name in "fsync", "replace", "unlink":
                 patch.setattr(os, name, failing(getattr(os, name)))
             try:
-                run(tmp_path / "in", f"{tmp_path}/{steps}/{out}")
+                attempt(str(steps))
                 break
             except KeyboardInterrupt:
                 pass
         assert visible_files(tmp_path / str(steps)).items() <= expected.items()
-        run(tmp_path / "in", f"{tmp_path}/{steps}/{out}")
+        attempt(str(steps))
         assert visible_files(tmp_path / str(steps)) == expected
     assert 10 < steps < 199
 
@@ -214,3 +231,25 @@ def test_a_full_disk(tmp_path, corpus):
     assert run(corpus, out).resumed_rows > 0
     run(corpus, tmp_path / "b/out.jsonl")
     assert visible_files(tmp_path / "a") == visible_files(tmp_path / "b")
+
+
+def test_a_file_system_with_no_locks_gets_a_warning_and_the_run_goes_on(
+    tmp_path, corpus, monkeypatch, caplog
+):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    assert run(corpus, f"{tmp_path}/out/").totals.rows == 997
+    assert caplog.text.count("out/: this file system has no locks") == 1
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.parquet", "out/"])
+def test_a_file_that_is_replaced_keeps_its_permissions(tmp_path, corpus, out):
+    pytest.importorskip("pyarrow" if out == "out.parquet" else "csv")
+    run(corpus, out := f"{tmp_path}/a/{out}")
+    files = [tmp_path / f"a{name}" for name in visible_files(tmp_path / "a")]
+    for file in files:
+        file.chmod(0o640)
+    run(corpus, out, prefix="new_", restart=True)
+    assert [file.stat().st_mode & 0o777 for file in files] == [0o640, 0o640]
