@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -16,6 +17,7 @@ from amxsmall.rows.row import SOURCE_CLASH, SOURCE_COLUMNS, Reject, Row, places
 MAX_BATCH_ROWS = 4096
 MAX_EXPANSION = 64  # How many times its stored size a batch may decode to, before it is cut smaller.
 DELTA_BATCH_ROWS = 64
+NO_PYTHON_VALUE = (ValueError, OverflowError, KeyError)
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,11 @@ class Batches:
         batch, unreadable = batch.select(names), dict[int, str]()
         for index, field in enumerate(batch.schema):
             if str(field.type).startswith(("timestamp[ns", "time64[ns")):  # Python's stop at microseconds.
-                batch = batch.set_column(index, field.name, batch.column(index).cast("string"))
+                with suppress(ValueError):  # An unknown zone.
+                    batch = batch.set_column(index, field.name, batch.column(index).cast("string"))
         try:
             records = batch.to_pylist()
-        except (ValueError, OverflowError):
+        except NO_PYTHON_VALUE:
             records = [
                 {x: _value(batch[x], index, x, unreadable) for x in names} for index in range(len(batch))
             ]
@@ -47,13 +50,14 @@ class Batches:
 
 
 def _value(column: Any, index: int, name: str, unreadable: dict[int, str]) -> Any:
-    """A value that Python cannot hold is read as text. If it has none, its row is noted in `unreadable`."""
+    """A time that Python cannot hold is read as text. Any other such value is noted in `unreadable`."""
     try:
         return column[index].as_py()
-    except (ValueError, OverflowError) as error:
+    except NO_PYTHON_VALUE as error:
         try:
-            return column[index].cast("string").as_py()  # Such as a date after the year 9999.
-        except (ValueError, NotImplementedError):
+            as_utc = column[index : index + 1].cast(_retyped(column.type, _in_utc))
+            return as_utc.cast(_retyped(column.type, _time_as_text))[0].as_py()
+        except (*NO_PYTHON_VALUE, NotImplementedError):
             unreadable[index] = f"the value of {name!r} cannot be read ({error})"
             return None
 
@@ -146,16 +150,30 @@ def _completed(batch: Any, layout: Batches, line: int) -> Any:
 
 
 def _without_views(type: Any) -> Any:
-    if "_view" not in str(type):
-        return type
+    plain = {"string_view": "large_string", "binary_view": "large_binary"}
+    return _retyped(type, lambda leaf: plain.get(str(leaf), leaf)) if "_view" in str(type) else type
+
+
+def _in_utc(type: Any) -> Any:
+    """This machine may not know the zone that a file names."""
+    pa = import_extra("pyarrow", "parquet")
+    return pa.timestamp(type.unit, "+00:00") if getattr(type, "tz", None) else type
+
+
+def _time_as_text(type: Any) -> Any:
+    return "string" if import_extra("pyarrow", "parquet").types.is_temporal(type) else type
+
+
+def _retyped(type: Any, change: Callable[[Any], Any]) -> Any:
+    """The type, with `change` applied to each within it that holds no other."""
     pa = import_extra("pyarrow", "parquet")
     if pa.types.is_struct(type):
-        return pa.struct([field.with_type(_without_views(field.type)) for field in type])
+        return pa.struct([field.with_type(_retyped(field.type, change)) for field in type])
     if pa.types.is_map(type):
-        return pa.map_(_without_views(type.key_type), _without_views(type.item_type))
+        return pa.map_(_retyped(type.key_type, change), _retyped(type.item_type, change))
     if pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type):
-        return pa.large_list(_without_views(type.value_type))
-    return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(type), type)
+        return pa.large_list(_retyped(type.value_type, change))
+    return pa.field("", change(type)).type
 
 
 def _text_columns(metadata: Any) -> list[int]:

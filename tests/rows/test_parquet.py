@@ -57,6 +57,14 @@ def test_only_the_columns_that_are_asked_for_are_read_or_converted(read, save):
 def test_a_value_that_python_cannot_hold_is_text(read):
     content = stored({"day": pa.array([0, 3_000_000], pa.date32())})
     assert [str(row["day"]) for row in read("a.parquet", content)] == ["1970-01-01", "10183-09-21"]
+    times = {
+        "nested": pa.array([[{"day": 3_000_000}]], pa.list_(pa.struct([("day", pa.date32())]))),
+        "far": pa.array([0], pa.timestamp("ms", "Mars/Olympus")),
+        "fine": pa.array([1], pa.timestamp("ns", "Mars/Olympus")),
+    }
+    (row,) = read("a.parquet", stored(times))
+    assert row["nested"] == [{"day": "10183-09-21"}]
+    assert row["far"].startswith("1970-01-01 00:00:00") and ".000000001" in row["fine"]
 
 
 def test_rows_can_be_taken_from_a_batch_of_views(save):
