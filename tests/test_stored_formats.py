@@ -13,11 +13,16 @@ import amxsmall
 from amxsmall.cli.main import main
 from amxsmall.kernels import backend
 from amxsmall.model import folder
+from amxsmall.tasks import TASKS
 from tests import tiny
 from tests.fixtures import observing
 
-FORMATS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
-MODELS = ["classifier", "multi-label", "extractor", "answerer", "encoder", "dense", "experts"]
+FORMATS = {
+    path.name: json.loads((path / "expected.json").read_bytes())
+    for path in sorted(tiny.FIXTURES.glob("format-*"))
+}
+MODELS = [(version, name) for version, record in FORMATS.items() for name in record["models"]]
+RUNS = [(version, name) for version, record in FORMATS.items() for name in observing.RUNS if name in record]
 TOLERANCE = 1e-3  # Processors and backends add in different orders.
 AS_LATER_RELEASE = """
 import amxsmall
@@ -27,11 +32,11 @@ raise SystemExit(main())
 """
 
 
-@pytest.fixture(params=FORMATS, ids=lambda path: path.name)
+@pytest.fixture(params=FORMATS)
 def expected(request, tmp_path, monkeypatch):
     """Also makes a copy of the fixtures the current folder."""
-    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "copy"))
-    return json.loads(Path("expected.json").read_bytes())
+    monkeypatch.chdir(shutil.copytree(tiny.FIXTURES / request.param, tmp_path / "copy"))
+    return FORMATS[request.param]
 
 
 def approximately(value):
@@ -42,18 +47,26 @@ def approximately(value):
     return pytest.approx(value, abs=TOLERANCE) if isinstance(value, float) else value
 
 
-@pytest.mark.xfail(reason="format 2 has no fixtures yet", strict=True)
-def test_the_format_that_is_written_today_has_fixtures():
-    configs = (json.loads(file.read_bytes()) for path in FORMATS for file in path.glob("*/config.json"))
+def test_todays_format_and_every_task_have_fixtures():
+    configs = [json.loads(file.read_bytes()) for file in tiny.FIXTURES.glob("format-*/*/config.json")]
     assert folder.FORMAT in {config["amxsmall_format"] for config in configs}
+    assert TASKS.keys() <= {config["task"] for config in configs}
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(("expected", "name"), MODELS, indirect=["expected"])
 def test_a_model_predicts_what_it_did_on_every_backend(expected, name):
     recorded = expected["models"][name]
     for kernels in backend.available():
         with backend.using(kernels):
             assert observing.predictions(name, recorded["inputs"]) == approximately(recorded["predictions"])
+
+
+@pytest.mark.parametrize(("expected", "name"), MODELS, indirect=["expected"])
+def test_a_model_that_is_saved_again_is_whole(expected, name):
+    folder.save(folder.load(name), "again")
+    for file in folder.files(name):
+        read = json.loads if file.suffix == ".json" else bytes
+        assert read(Path("again", file.name).read_bytes()) == read(file.read_bytes())
 
 
 def test_the_classifiers_record_has_rows_on_both_sides_of_the_cascade(expected):
@@ -79,19 +92,20 @@ def test_a_training_goes_on_from_its_checkpoint(expected, monkeypatch, words):
     assert isinstance(amxsmall.load("model"), amxsmall.Generator)
 
 
-def test_a_later_release_goes_on_from_a_runs_state(expected, monkeypatch):
-    monkeypatch.chdir("run")
+@pytest.mark.parametrize(("expected", "name"), RUNS, indirect=["expected"])
+def test_a_later_release_goes_on_from_a_runs_state(expected, monkeypatch, name):
+    monkeypatch.chdir(name)
     monkeypatch.setenv("AMXSMALL_BACKEND", "numpy")
     observing.date_input()
     done = subprocess.run(
-        [sys.executable, "-c", AS_LATER_RELEASE, *observing.RUN, "--json"],
+        [sys.executable, "-c", AS_LATER_RELEASE, *observing.RUNS[name], "--json"],
         capture_output=True,
         text=True,
     )
     assert done.returncode == 3, done.stderr
     figures = json.loads(done.stdout)
     assert 0 < figures["resumed_rows"] < figures["rows"] == len(expected["run"]["rows"])
-    assert observing.run_results() == approximately(expected["run"])
+    assert observing.run_results(name) == approximately(expected[name])
 
 
 @pytest.fixture

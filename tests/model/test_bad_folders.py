@@ -86,7 +86,8 @@ def test_a_bad_setting_is_named(tmp_path, name, key, value, cause):
 
 
 @pytest.mark.parametrize(
-    "name", ["format-1/classifier", "format-1/extractor", "format-1/answerer", "format-1/experts"]
+    "name",
+    [f"format-2/{name}" for name in ("classifier", "patterns", "answerer", "scorer", "language", "experts")],
 )
 def test_any_odd_setting_is_refused_or_harmless(tmp_path, name):
     path = copied(name, tmp_path)
