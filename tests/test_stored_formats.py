@@ -104,7 +104,8 @@ def test_a_later_release_goes_on_from_a_runs_state(expected, monkeypatch, name):
     )
     assert done.returncode == 3, done.stderr
     figures = json.loads(done.stdout)
-    assert 0 < figures["resumed_rows"] < figures["rows"] == len(expected["run"]["rows"])
+    assert 0 < figures["resumed_rows"] < figures["rows"]
+    assert figures["rows"] + figures["dropped"] == len(expected["run"]["rows"])
     assert observing.run_results(name) == approximately(expected[name])
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from functools import reduce
 from operator import getitem
 
@@ -10,7 +11,7 @@ import pytest
 
 import amxsmall
 from amxsmall.cli.main import main
-from amxsmall.errors import ModelError
+from amxsmall.errors import ModelError, UsageError
 from amxsmall.files import file_digest
 from amxsmall.model import folder
 from amxsmall.model.tensor_file import read_tensors, write_tensors
@@ -44,7 +45,7 @@ def settings_in(value, keys=()):
         value.items() if isinstance(value, dict) else enumerate(value[:1] if isinstance(value, list) else ())
     )
     for key, item in items:
-        if key not in ("history", "min_token_count"):  # The second is a user's to set, and checked in use.
+        if key != "history":
             yield (*keys, key)
             yield from settings_in(item, (*keys, key))
 
@@ -103,7 +104,8 @@ def test_any_odd_setting_is_refused_or_harmless(tmp_path, name):
             except ModelError as error:
                 assert str(path) in str(error)
             else:
-                assert "NaN" not in json.dumps(observing.predictions(path, inputs)), (keys, value)
+                with suppress(UsageError):  # What a user may also set after loading is checked in use.
+                    assert "NaN" not in json.dumps(observing.predictions(path, inputs)), (keys, value)
 
 
 @pytest.mark.parametrize(

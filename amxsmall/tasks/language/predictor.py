@@ -66,7 +66,7 @@ class LanguagePredictor(Predictor):
         if not all(0 < prior < np.inf for prior in priors.values()):
             raise ValueError("a prior must be a number above zero")
         self.labels = Labels([*self.languages, UNDETERMINED], multi_label=False)
-        self._log_prior_C = np.log([priors[name] for name in self.languages], dtype=np.float32)
+        self._log_prior_C = np.log([float(priors[name]) for name in self.languages]).astype(np.float32)
         self._second_scripts = [self.languages.index(name) for name in self._profiles[len(priors) :]]
         self.temperature = read_detail(stored, "temperature", Temperature)
         self._table = Table.of(Weights(**stored.extras))
