@@ -64,6 +64,7 @@ sys.meta_path.insert(0, Refusing)
 from amxsmall.cli.main import main
 sys.exit(main(["demo"]))
 """
-    shown = subprocess.check_output([sys.executable, "-c", script], text=True)
+    shown = subprocess.check_output([sys.executable, "-c", script], text=True, stderr=subprocess.STDOUT)
+    assert shown.index("de  Mein Paket") < shown.index("Training on")
     assert "please look into it.\n  billing" in shown
     assert "date: Thursday" in shown

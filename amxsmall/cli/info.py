@@ -37,11 +37,10 @@ def _model_figures(name: str) -> dict[str, Any]:
 
     stored, path = folder.load(name), folder.locate(name)
     size = sum(file.stat().st_size for file in folder.files(name))
+    model = from_stored(stored, name)
+    own = task_named(model.task).figures(model)
     if not stored.has_network:
-        model = from_stored(stored, name)
-        return {"model": str(path), "task": stored.task, "bytes": size} | task_named(model.task).figures(
-            model
-        )
+        return {"model": str(path), "task": stored.task, "bytes": size} | own
     readout = readout_parameters(stored.config, stored.weights, tied=stored.task == language.TASK)
     figures: dict[str, Any] = {
         "model": str(path),
@@ -63,8 +62,7 @@ def _model_figures(name: str) -> dict[str, Any]:
             "block": experts.block,
             "routing": experts.routing,
         }
-    model = from_stored(stored, name)
-    return figures | task_named(model.task).figures(model)
+    return figures | own
 
 
 def _shown(value: Any) -> str:
