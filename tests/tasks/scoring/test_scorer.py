@@ -196,3 +196,21 @@ def test_train_eval_run_and_info_agree(tiny_start, tmp_path, monkeypatch, capsys
     assert scores["spearman"] > 0.8
     assert "mean true score" in call("eval", "m", "a.jsonl")
     assert json.loads(call("info", "m", "--json"))["score_mean"] == pytest.approx(np.mean(true), abs=0.001)
+
+
+def test_a_filtered_run_skips_the_network_unless_the_model_was_saved_not_to(scorer, tmp_path, capsys):
+    def run(model):
+        model.save(tmp_path / "m")
+        arguments = ["run", tmp_path / "m", rows, "-o", tmp_path / "b.jsonl", "--workers", 1, "--restart"]
+        assert main([*map(str, arguments), "--where", "predicted_score >= 5", "--json"]) == 0
+        kept = {json.loads(line)["text"] for line in (tmp_path / "b.jsonl").read_text().splitlines()}
+        return kept, json.loads(capsys.readouterr().out)
+
+    rows = tmp_path / "a.txt"
+    rows.write_text("\n".join(TEST[0]))
+    exact = pickle.loads(pickle.dumps(scorer)).set_params(cascade=False, precision="fp32")
+    (quick, quick_figures), (whole, whole_figures) = run(scorer), run(exact)
+    assert whole == {text for text, score in zip(TEST[0], exact.predict(TEST[0]), strict=True) if score >= 5}
+    assert (whole_figures["skipped_network"], whole_figures["precision"]) == (0, "fp32")
+    assert quick_figures["skipped_network"] > 0.5
+    assert len(quick ^ whole) <= 3 < len(whole)
