@@ -24,7 +24,10 @@ from amxsmall.tasks.shared.objective import Labelled, Objective, Setup
 from amxsmall.tasks.shared.predictor import HEAD, example_means
 from amxsmall.tasks.shared.starting import choose_start
 
-PRETRAINED = Hyperparameters(rate=3e-3, embedding_rate=3, token_dropout=0.1, channel_dropout=0.1, effort=3000)
+# One word can decide a score, so few are hidden.
+PRETRAINED = Hyperparameters(
+    rate=2e-3, embedding_rate=5, token_dropout=0.03, channel_dropout=0.1, effort=3000
+)
 NEW = Hyperparameters(rate=2e-3, embedding_rate=10, token_dropout=0.1, channel_dropout=0.15, effort=3600)
 LARGEST = 1e100  # Squares of scores must be finite.
 
