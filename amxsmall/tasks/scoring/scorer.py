@@ -120,7 +120,8 @@ class ScoreObjective(Objective[ScorePredictor]):
 
 
 def is_score(value: Any) -> bool:
-    return isinstance(value, Real | Decimal | np.bool_) and value == value and -LARGEST < value < LARGEST
+    is_number = isinstance(value, Real | Decimal | np.bool_)
+    return is_number and bool(value == value and abs(value) < LARGEST)
 
 
 def _labelled(X: Any, y: Any) -> Labelled:

@@ -6,7 +6,7 @@ What a trained model reads from a row and adds to it is for its Predictor to say
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from amxsmall.errors import DataError
 from amxsmall.model.folder import Location, Stored
@@ -75,12 +75,12 @@ class Table(NamedTuple):
 class Task:
     """A subclass sets the attributes, and overrides what is particular to it."""
 
-    model: ClassVar[type[Any]]  # The public class, usually an Estimator.
-    reads: ClassVar[tuple[Role, ...]] = (TEXT,)
-    answer_fields: ClassVar[tuple[str, ...]] = LABEL_FIELDS  # The usual names, the likeliest first.
+    model: type[Any]  # The public class, usually an Estimator.
+    reads: tuple[Role, ...] = (TEXT,)
+    answer_fields: tuple[str, ...] = LABEL_FIELDS  # The usual names, the likeliest first.
     # The scores in the first line of a report, by key and name.
-    headline: ClassVar[tuple[tuple[str, str], ...]]
-    main_score: ClassVar[str]  # The key of the one to judge a model by.
+    headline: tuple[tuple[str, str], ...]
+    main_score: str  # The key of the one to judge a model by.
 
     def claims(self, column: Column, named: Fields) -> bool:
         """Whether these rows are for this task, when the user has not said."""
