@@ -20,8 +20,7 @@ amx = Extension(
     "amxsmall.kernels.libamx",
     sources=sorted(glob("kernels/*.c")),
     depends=sorted(glob("kernels/*.h")),
-    # A fused multiply-add would round the int8 epilogue differently from the other backends.
-    extra_compile_args=["-std=gnu11", "-O3", "-ffp-contract=off", "-fvisibility=hidden"],
+    extra_compile_args=["-std=gnu11", "-O3", "-fvisibility=hidden"],
     optional=True,  # With no compiler the install goes on, and `amxsmall info` says what is missing.
 )
 can_have_amx = sys.platform == "linux" and platform.machine() == "x86_64"

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from amxsmall.kernels.norm import EPSILON
-from amxsmall.kernels.rotary import turn_table
+from amxsmall.kernels.rotary import rope_table
 from amxsmall.model.chunks import MARGIN, OWNED, Chunks
 from amxsmall.model.config import Config
 from amxsmall.model.weights import Arrays
@@ -46,7 +46,7 @@ class WindowAttention(nn.Module):
         super().__init__()
         self.H, self.G, self.E = config.heads, config.key_value_heads, config.head_width
         self.reach, self.blocked = config.window // 2, blocked
-        cos, sin = torch.tensor(turn_table(LONGEST, self.E, np.dtype(np.float32))).unbind(1)
+        cos, sin = torch.tensor(rope_table(LONGEST, self.E, np.dtype(np.float32))).unbind(1)
         self.register_buffer("cos", torch.cat([cos, cos], 1)[:, None])
         self.register_buffer("sin", torch.cat([-sin, sin], 1)[:, None])
         queries = torch.arange(BLOCK) + self.reach if blocked else torch.arange(LONGEST)

@@ -1,4 +1,4 @@
-/* The two matrix products: cache blocks, then 32 x 32 outputs in four tiles, then the epilogue. */
+/* The bf16 product: cache blocks, then 32 x 32 outputs in four tiles. */
 #include <errno.h>
 #include <immintrin.h>
 #include <stdlib.h>
@@ -10,36 +10,31 @@
 enum { BLOCK_STEPS = 512 * 1024 / sizeof(Step), BLOCK_ROWS = 8 * PANEL, BF16_BLOCK_K = 32 * BF16_STEP };
 enum { LANES = 8, VECTORS = PANEL / LANES };
 
-/* The functions that both products share are inlined, so that `is_int8` is a constant in each. */
-#define SHARED AVX2 static inline __attribute__((always_inline))
-
 typedef struct {
     const Step *b;      /* The first step to multiply, in B's first panel. */
     int64_t b_stride;   /* Steps from one panel of B to the next. */
     int64_t steps;      /* Steps to multiply, which is also the length of A's panels. */
     float *out;
     int64_t M, N;
-    bool accumulate, is_int8;
-    const float *row_scale, *column_scale;  /* These three are for int8 alone. */
-    const int32_t *column_offset;
+    bool accumulate;
 } Block;
 
 /* Sums in tiles 0-3, A in 4 and 5, B in 6 and 7. Four independent sums hide a product's latency, and
  * each tile that is loaded serves two of them. */
-SHARED void multiply_panels(const Step *a, const Step *b, int64_t steps, bool is_int8) {
+AVX2 static inline void multiply_panels(const Step *a, const Step *b, int64_t steps) {
     TILE_ZERO(0);
     TILE_ZERO(1);
     TILE_ZERO(2);
     TILE_ZERO(3);
     for (int64_t step = 0; step < steps; step++) {
-        TILE_LOAD(4, &a[step].half[0]);
-        TILE_LOAD(6, &b[step].half[0]);
-        TILE_MULTIPLY(is_int8, 0, 4, 6);
-        TILE_LOAD(7, &b[step].half[1]);
-        TILE_MULTIPLY(is_int8, 1, 4, 7);
-        TILE_LOAD(5, &a[step].half[1]);
-        TILE_MULTIPLY(is_int8, 2, 5, 6);
-        TILE_MULTIPLY(is_int8, 3, 5, 7);
+        TILE_LOAD(4, &a[step].half[0], TILE_ROW_BYTES);
+        TILE_LOAD(6, &b[step].half[0], TILE_ROW_BYTES);
+        TILE_MULTIPLY_BF16(0, 4, 6);
+        TILE_LOAD(7, &b[step].half[1], TILE_ROW_BYTES);
+        TILE_MULTIPLY_BF16(1, 4, 7);
+        TILE_LOAD(5, &a[step].half[1], TILE_ROW_BYTES);
+        TILE_MULTIPLY_BF16(2, 5, 6);
+        TILE_MULTIPLY_BF16(3, 5, 7);
     }
 }
 
@@ -52,35 +47,25 @@ static inline void store_sums(float *target, int64_t stride) {
 }
 
 /* Move the sums to the output, whose row m and column n are their corner. */
-SHARED void write_sums(Block block, int64_t m, int64_t n) {
+AVX2 static inline void write_sums(Block block, int64_t m, int64_t n) {
     int64_t rows = min(PANEL, block.M - m), columns = min(PANEL, block.N - n);
     float *out = block.out + m * block.N + n;
-    if (!block.is_int8 && !block.accumulate && rows == PANEL && columns == PANEL) {
+    if (!block.accumulate && rows == PANEL && columns == PANEL) {
         store_sums(out, block.N);
         return;
     }
 
-    /* Tile stores have no mask and cannot scale or add, so all else goes through a buffer. */
+    /* Tile stores have no mask and cannot add, so all else goes through a buffer. */
     _Alignas(64) float sums[PANEL * PANEL];
     store_sums(sums, PANEL);
-    __m256i inside[VECTORS], offset[VECTORS];
-    __m256 scale[VECTORS];
+    __m256i inside[VECTORS];
     for (int v = 0; v < VECTORS; v++) {
         __m256i lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
         inside[v] = _mm256_cmpgt_epi32(_mm256_set1_epi32(columns - v * LANES), lanes);
-        if (block.is_int8) {
-            offset[v] = _mm256_maskload_epi32(block.column_offset + n + v * LANES, inside[v]);
-            scale[v] = _mm256_maskload_ps(block.column_scale + n + v * LANES, inside[v]);
-        }
     }
     for (int row = 0; row < rows; row++)
         for (int v = 0; v < VECTORS; v++) {
             __m256 value = _mm256_load_ps(sums + row * PANEL + v * LANES);
-            if (block.is_int8) {
-                __m256 row_scale = _mm256_set1_ps(block.row_scale[m + row]);
-                value = _mm256_cvtepi32_ps(_mm256_sub_epi32(_mm256_castps_si256(value), offset[v]));
-                value = _mm256_mul_ps(_mm256_mul_ps(value, row_scale), scale[v]);
-            }
             float *target = out + row * block.N + v * LANES;
             if (block.accumulate) value = _mm256_add_ps(value, _mm256_maskload_ps(target, inside[v]));
             if (columns == PANEL) _mm256_storeu_ps(target, value);  /* Cheaper than a masked store. */
@@ -89,14 +74,14 @@ SHARED void write_sums(Block block, int64_t m, int64_t n) {
 }
 
 /* Multiply the packed rows that start at `first_row` by all of B. */
-SHARED void multiply_rows(Block block, const Step *a, int64_t first_row) {
+AVX2 static inline void multiply_rows(Block block, const Step *a, int64_t first_row) {
     int64_t rows = min(BLOCK_ROWS, block.M - first_row);
     int64_t block_columns = PANEL * ceil_div(BLOCK_STEPS, block.steps ? block.steps : 1);
     for (int64_t first_column = 0; first_column < block.N; first_column += block_columns)
         for (int64_t row = 0; row < rows; row += PANEL)
             for (int64_t n = first_column; n < min(first_column + block_columns, block.N); n += PANEL) {
                 const Step *b = block.b + n / PANEL * block.b_stride;
-                multiply_panels(a + row / PANEL * block.steps, b, block.steps, block.is_int8);
+                multiply_panels(a + row / PANEL * block.steps, b, block.steps);
                 write_sums(block, first_row + row, n);
             }
 }
@@ -124,27 +109,6 @@ AVX2 int amx_matmul_bf16(const float *a, int64_t m_stride, int64_t k_stride, con
             pack_floats(corner, min(BLOCK_ROWS, M - m), depth, false, packed);
             multiply_rows(block, packed, m);
         }
-    }
-    release_tiles();
-    free(packed);
-    return 0;
-}
-
-/* K is not cut into blocks here: a sum must be whole before it is rounded to a float. */
-AVX2 int amx_matmul_int8(const uint8_t *codes, int64_t m_stride, const float *row_scale, const Step *panels,
-                         const float *column_scale, const int32_t *column_offset, float *out,
-                         int64_t M, int64_t K, int64_t N) {
-    int64_t steps = ceil_div(K, INT8_STEP);
-    Block block = {
-        .b = panels, .b_stride = steps, .steps = steps, .out = out, .M = M, .N = N,
-        .is_int8 = true, .row_scale = row_scale, .column_scale = column_scale, .column_offset = column_offset,
-    };
-    Step *packed = allocate_rows(M, steps);
-    if (!packed) return ENOMEM;
-    configure_tiles();
-    for (int64_t m = 0; m < M; m += BLOCK_ROWS) {
-        pack_codes(codes + m * m_stride, m_stride, min(BLOCK_ROWS, M - m), K, packed);
-        multiply_rows(block, packed, m);
     }
     release_tiles();
     free(packed);

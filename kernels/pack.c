@@ -92,21 +92,6 @@ AVX2 void pack_floats(Floats source, int64_t lines, int64_t K, bool lines_run_do
             }
 }
 
-AVX2 void pack_codes(const uint8_t *codes, int64_t stride, int64_t lines, int64_t K, Step *panels) {
-    for (int64_t first = 0; first < lines; first += PANEL)
-        for (int64_t k = 0; k < K; k += INT8_STEP, panels++) {
-            int64_t rows = min(PANEL, lines - first), bytes = min(INT8_STEP, K - k);
-            if (rows < PANEL || bytes < INT8_STEP) memset(panels, 0, sizeof *panels);
-            for (int64_t row = 0; row < rows; row++) {
-                uint8_t *target = (uint8_t *)panels + row * TILE_ROW_BYTES;
-                const uint8_t *source = codes + (first + row) * stride + k;
-                /* A copy of constant size compiles to vector moves, not to a call. */
-                if (bytes == INT8_STEP) memcpy(target, source, INT8_STEP);
-                else memcpy(target, source, bytes);
-            }
-        }
-}
-
 void amx_pack_bf16(const float *b, int64_t k_stride, int64_t n_stride, int64_t K, int64_t N, Step *panels) {
     pack_floats((Floats){b, n_stride, k_stride}, N, K, true, panels);
 }

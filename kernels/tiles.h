@@ -8,17 +8,14 @@
 #include "amx.h"
 
 #define TILE_ZERO(tile) __asm__ volatile("tilezero %%tmm" #tile ::)
-#define TILE_LOAD(tile, source) \
-    __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile ::"r"(source), "r"((int64_t)TILE_ROW_BYTES) : "memory")
+#define TILE_LOAD(tile, source, stride_bytes) \
+    __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile ::"r"(source), "r"((int64_t)(stride_bytes)) : "memory")
 #define TILE_STORE(tile, target, stride_bytes) \
     __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" ::"r"(target), "r"((int64_t)(stride_bytes)) : "memory")
 
 /* c += a b. The int8 product takes a unsigned and b signed, and never saturates. */
-#define TILE_MULTIPLY(is_int8, c, a, b)                                                \
-    do {                                                                               \
-        if (is_int8) __asm__ volatile("tdpbusd %%tmm" #b ", %%tmm" #a ", %%tmm" #c ::); \
-        else __asm__ volatile("tdpbf16ps %%tmm" #b ", %%tmm" #a ", %%tmm" #c ::);       \
-    } while (0)
+#define TILE_MULTIPLY_BF16(c, a, b) __asm__ volatile("tdpbf16ps %%tmm" #b ", %%tmm" #a ", %%tmm" #c ::)
+#define TILE_MULTIPLY_INT8(c, a, b) __asm__ volatile("tdpbusd %%tmm" #b ", %%tmm" #a ", %%tmm" #c ::)
 
 /* The shapes belong to the thread and any other library may change them, so each call sets them. */
 static inline void configure_tiles(void) {

@@ -1,4 +1,4 @@
-"""The gate of the MLP, dropout, and the softmax over a row."""
+"""The MLP's gate (ReGLU), dropout, and the softmax over a row."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from amxsmall.kernels.simd import ahead
 
 
 def gate_reference(both_TG: np.ndarray) -> np.ndarray:
-    """relu(left half) * right half. A squared ReLU would have longer tails, which int8 rounds badly."""
+    """ReGLU: relu(left half) * right half. A squared ReLU has longer tails, which int8 rounds badly."""
     gate_TF, value_TF = np.split(both_TG, 2, axis=1)
     return np.maximum(gate_TF, 0) * value_TF
 

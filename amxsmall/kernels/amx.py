@@ -1,6 +1,7 @@
 """Matrix products on Intel's AMX tiles, through the C library in kernels/.
 
-The library trusts its pointers, so every shape and type is checked here. Calls release the GIL.
+The library trusts its pointers, so every shape and type is checked here, or for int8 in gemm_int8.py.
+Calls release the GIL.
 """
 
 import ctypes
@@ -16,14 +17,23 @@ from amxsmall.kernels.memory import aligned_empty
 # The layout of panels, as kernels/amx.h describes it.
 TILE = 16
 PANEL = 2 * TILE
-WORD_BYTES = 4
-INT8_STEP = TILE * WORD_BYTES
-MAX_CODE_PADDING = 7
+BF16_STEP, INT8_STEP = 2 * TILE, 4 * TILE  # Elements along K in one tile.
 
 
 class AmxStatus(NamedTuple):
     usable: bool
     reason: str
+
+
+class Int8Tiles(NamedTuple):
+    """The addresses of the library's functions for int8, which a Numba kernel calls."""
+
+    configure: int
+    multiply: int
+    release: int
+
+
+NO_TILES = Int8Tiles(0, 0, 0)
 
 
 def status() -> AmxStatus:
@@ -36,7 +46,7 @@ def pack_bf16(b_KN: np.ndarray) -> np.ndarray:
     """Round float32 weights to bf16, to nearest even, and lay them out for `matmul_bf16`."""
     b_KN, k_stride, n_stride = _with_a_unit_stride(b_KN)
     K, N = b_KN.shape
-    panels = aligned_empty(_panel_shape(K, N, np.uint16), np.uint16)
+    panels = aligned_empty(_panel_shape(K, N), np.uint16)
     _library().amx_pack_bf16(b_KN.ctypes.data, k_stride, n_stride, K, N, panels.ctypes.data)
     return panels
 
@@ -45,51 +55,21 @@ def matmul_bf16(a_MK: np.ndarray, panels: np.ndarray, out_MN: np.ndarray) -> Non
     """Write a @ b to `out_MN`. `a_MK` is rounded to bf16, and the sums are float32."""
     a_MK, m_stride, k_stride = _with_a_unit_stride(a_MK)
     (M, K), N = a_MK.shape, out_MN.shape[1]
-    b = _address(panels, np.uint16, _panel_shape(K, N, np.uint16))
+    b = _address(panels, np.uint16, _panel_shape(K, N))
     out = _address(out_MN, np.float32, (M, N), written=True)
     if _library().amx_matmul_bf16(a_MK.ctypes.data, m_stride, k_stride, b, out, M, K, N):
         raise MemoryError
 
 
-def pack_int8(codes_KN: np.ndarray) -> np.ndarray:
-    """Lay int8 weights out for `matmul_int8`. They are packed once, so NumPy is fast enough."""
-    K, N = codes_KN.shape
-    panels = aligned_empty(_panel_shape(K, N, np.int8), np.int8)
-    n_panels, steps = panels.shape[:2]
-    padded = np.pad(codes_KN, [(0, -K % INT8_STEP), (0, -N % PANEL)])
-    words = padded.reshape(steps, TILE, WORD_BYTES, n_panels, 2, TILE)
-    np.copyto(panels, words.transpose(3, 0, 4, 1, 5, 2), casting="no")
-    return panels
+def int8_tiles() -> Int8Tiles:
+    """For gemm_int8.py. The addresses hold in this process alone, so they must not be stored."""
+    return _addresses(_library())
 
 
-def matmul_int8(
-    codes_MK: np.ndarray,
-    row_scale_M: np.ndarray,
-    panels: np.ndarray,
-    column_scale_N: np.ndarray,
-    column_offset_N: np.ndarray,
-    out_MN: np.ndarray,
-) -> None:
-    """Write float32(codes @ weights - column_offset) * row_scale * column_scale to `out_MN`.
-
-    The codes are uint8, and may end in up to 7 columns of padding, which are ignored.
-    """
-    (M, width), N = codes_MK.shape, out_MN.shape[1]
-    # Padding either meets the zeros that end the panels or lies past them, and is cut off here.
-    K = max(min(width, panels.shape[1] * INT8_STEP), width - MAX_CODE_PADDING)
-    if _library().amx_matmul_int8(
-        _address(codes_MK, np.uint8, (M, width)),
-        width,
-        _address(row_scale_M, np.float32, (M,)),
-        _address(panels, np.int8, _panel_shape(K, N, np.int8)),
-        _address(column_scale_N, np.float32, (N,)),
-        _address(column_offset_N, np.int32, (N,)),
-        _address(out_MN, np.float32, (M, N), written=True),
-        M,
-        K,
-        N,
-    ):
-        raise MemoryError
+@cache
+def _addresses(library: ctypes.CDLL) -> Int8Tiles:
+    functions = library.amx_configure, library.amx_sum_int8, library.amx_release
+    return Int8Tiles(*(ctypes.c_ssize_t.from_buffer(function).value for function in functions))
 
 
 @cache
@@ -108,10 +88,9 @@ def _library() -> ctypes.CDLL:
     return library
 
 
-def _panel_shape(K: int, N: int, dtype: type) -> tuple[int, ...]:
+def _panel_shape(K: int, N: int) -> tuple[int, ...]:
     """Panel, step, half, word along K, column, element in the word."""
-    per_word = WORD_BYTES // np.dtype(dtype).itemsize
-    return math.ceil(N / PANEL), math.ceil(K / (TILE * per_word)), 2, TILE, TILE, per_word
+    return math.ceil(N / PANEL), math.ceil(K / BF16_STEP), 2, TILE, TILE, 2
 
 
 def _with_a_unit_stride(matrix: np.ndarray) -> tuple[np.ndarray, int, int]:

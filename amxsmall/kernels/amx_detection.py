@@ -17,7 +17,7 @@ from pathlib import Path
 from amxsmall.errors import AmxsmallError
 
 LIBRARY_PATH = Path(__file__).with_name("libamx.so")
-INTERFACE_VERSION = 2
+INTERFACE_VERSION = 3
 REBUILD = "reinstall amxsmall with a C compiler at hand (GCC with binutils 2.36 or later, or Clang)"
 
 EAX, EBX, ECX, EDX = range(4)
@@ -80,7 +80,6 @@ def load_library() -> ctypes.CDLL:
     library.amx_pack_bf16.argtypes = [array, size, size, size, size, array]
     library.amx_pack_bf16.restype = None
     library.amx_matmul_bf16.argtypes = [array, size, size, array, array, size, size, size]
-    library.amx_matmul_int8.argtypes = [array, size, *[array] * 5, size, size, size]
     return library
 
 

@@ -15,16 +15,18 @@ from amxsmall.kernels import (
     adamw,
     amx,
     attention,
+    attention_int16,
     cosine,
     drawing,
     gemm_transposed,
+    kv_cache,
     mixing,
     norm,
-    recall,
+    race,
     scan,
 )
 from amxsmall.kernels.gemm import PanelMatrix, ReferenceMatrix, check_depth, is_transposed
-from amxsmall.kernels.gemm_amx import AmxBf16Matrix, AmxInt8Matrix, RoundedMatrix
+from amxsmall.kernels.gemm_amx import AmxBf16Matrix, RoundedMatrix
 from amxsmall.kernels.gemm_int8 import PanelInt8Matrix, ReferenceInt8Matrix
 from amxsmall.kernels.target import INSTRUCTION_SET
 
@@ -54,12 +56,13 @@ class Backend:
     cosines_backward: Kernel = cosine.cosines_backward_reference
     softmax: Kernel = activation.softmax_reference
     attend: Kernel = attention.attend_reference
+    attend_int16: Kernel = attention.attend_reference
     attend_backward: Kernel = attention.attend_backward_reference
     scan_backward: Kernel = scan.scan_backward_reference
     scan: Kernel = scan.scan_reference
-    fill_ring: Kernel = recall.fill_ring_reference
-    attend_ring: Kernel = recall.attend_ring_reference
-    advance_state: Kernel = recall.advance_state_reference
+    fill_cache: Kernel = kv_cache.fill_cache_reference
+    attend_cached: Kernel = kv_cache.attend_cached_reference
+    advance_state: Kernel = kv_cache.advance_state_reference
     draw: Kernel = drawing.draw_reference
     sum_by_slot: Kernel = mixing.sum_by_slot_reference
     mix_neighbours: Kernel = mixing.mix_neighbours_reference
@@ -101,12 +104,13 @@ NUMBA = replace(
     cosines_backward=cosine.cosines_backward,
     softmax=activation.softmax,
     attend=attention.attend,
+    attend_int16=attention_int16.attend_int16,
     attend_backward=attention.attend_backward,
     scan=scan.scan,
     scan_backward=scan.scan_backward,
-    fill_ring=recall.fill_ring,
-    attend_ring=recall.attend_ring,
-    advance_state=recall.advance_state,
+    fill_cache=kv_cache.fill_cache,
+    attend_cached=kv_cache.attend_cached,
+    advance_state=kv_cache.advance_state,
     draw=drawing.draw,
     sum_by_slot=mixing.sum_by_slot,
     mix_neighbours=mixing.mix_neighbours,
@@ -116,15 +120,22 @@ NUMBA = replace(
 AMX = replace(
     NUMBA,
     name="amx",
-    packers={**NUMBA.packers, "bf16": AmxBf16Matrix, "int8": AmxInt8Matrix},
+    packers={
+        **NUMBA.packers,
+        "bf16": AmxBf16Matrix,
+        "int8": partial(PanelInt8Matrix, amx_rows=min(race.ROWS)),
+    },
     training_precision="bf16",
 )
+# A run's state records the backend's name, which must not hang on a timing. So a race picks only the int8
+# product, where the bits are the same.
+RACED_AMX = replace(AMX, packers={**AMX.packers, "int8": race.pack_for_winner})
 
 _chosen: Backend | None = None
 
 
 def available() -> dict[str, Backend]:
-    """The backends that can run here, fastest first."""
+    """The backends that can run here."""
     return ({"amx": AMX} if amx.status().usable else {}) | {"numba": NUMBA, "numpy": NUMPY}
 
 
@@ -132,7 +143,8 @@ def current() -> Backend:
     """The backend that AMXSMALL_BACKEND names, or else the fastest."""
     global _chosen
     if _chosen is None:
-        _chosen = _named(os.environ.get("AMXSMALL_BACKEND") or next(iter(available())))
+        name = os.environ.get("AMXSMALL_BACKEND")
+        _chosen = _named(name) if name else RACED_AMX if amx.status().usable else NUMBA
     return _chosen
 
 

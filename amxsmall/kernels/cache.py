@@ -14,10 +14,10 @@ import stat
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import llvmlite
 import numba
@@ -31,6 +31,8 @@ from amxsmall.kernels.internals import numba_internals
 
 log = logging.getLogger(__name__)
 config: Any = numba.config  # Its names are made at run time.
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 1
 TOOLCHAIN = (FORMAT_VERSION, sys.version, numba.__version__, llvmlite.__version__, np.__version__)
@@ -58,22 +60,32 @@ class KernelCache(NullCache):
         with numba_internals():
             self._save(*args, **named)
 
+    def remembered(self, key: Any, measure: Callable[[], T]) -> T:
+        """What `measure` found out about this kernel on this kind of processor. It is called only once."""
+        name = self._file_name(key, "measured")
+        if (payload := self._read(name)) is None:
+            self._write(name, payload := pickle.dumps(measure()))
+        return pickle.loads(payload)
+
     def _load(self, signature: Any, target_context: Any) -> CompileResult | None:
         target_context.refresh()
-        name = self._file_name(signature)
+        payload = self._read(self._file_name(signature))
+        return None if payload is None else CompileResult._rebuild(target_context, *pickle.loads(payload))
+
+    def _save(self, signature: Any, compiled: Any) -> None:
+        if not compiled.library.has_dynamic_globals:  # Those are addresses that only this process has.
+            self._write(self._file_name(signature), serialize.dumps(compiled._reduce()))
+
+    def _read(self, name: str) -> bytes | None:
         for folder in self._folders():
             with suppress(OSError):
                 stored = (folder / name).read_bytes()
                 checksum, payload = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
                 if checksum == _checksum(name, payload):
-                    return CompileResult._rebuild(target_context, *pickle.loads(payload))
+                    return payload
         return None
 
-    def _save(self, signature: Any, compiled: Any) -> None:
-        if compiled.library.has_dynamic_globals:  # It holds addresses that only this process has.
-            return
-        name = self._file_name(signature)
-        payload = serialize.dumps(compiled._reduce())
+    def _write(self, name: str, payload: bytes) -> None:
         for folder in self._folders():
             partial = folder / f"{uuid.uuid4().hex}.partial"
             try:
@@ -86,10 +98,10 @@ class KernelCache(NullCache):
                 with suppress(OSError):
                     partial.unlink()
 
-    def _file_name(self, signature: Any) -> str:
+    def _file_name(self, signature: Any, kind: str = "kernel") -> str:
         cpu = self.dispatcher.targetctx.codegen().magic_tuple()
         key = fingerprint(self.dispatcher, signature, cpu, TOOLCHAIN, config.BOUNDSCHECK, config.OPT)
-        return f"{self.dispatcher.__name__}.{key}.kernel"
+        return f"{self.dispatcher.__name__}.{key}.{kind}"
 
     def _folders(self) -> Iterator[Path]:
         """All are read, so a cache warmed in a read-only image serves. The first that can be is written."""

@@ -73,11 +73,11 @@ def pack_panel(panel: Pointer, b: Rows, depth: int, columns_left: int) -> None:
     zero = zeros(np.float32, TILE_COLUMNS)
     for k in range(depth):
         if columns_left >= TILE_COLUMNS:
-            store(panel, k * TILE_COLUMNS, load(b[0], k * b[1], zero))
+            store(panel, k * TILE_COLUMNS, load(b.data, k * b.stride, zero))
         else:
             store(panel, k * TILE_COLUMNS, zero)
             for n in range(columns_left):
-                panel[k * TILE_COLUMNS + n] = b[0][k * b[1] + n]
+                panel[k * TILE_COLUMNS + n] = b.data[k * b.stride + n]
 
 
 @kernel
@@ -98,7 +98,9 @@ def _pack_transposed(b_NK: np.ndarray, panels: np.ndarray) -> None:
         out = ahead(pointer_to(panels), n // TILE_COLUMNS * K * TILE_COLUMNS + n % TILE_COLUMNS)
         top = min(n, N - 1)
         for k in range(0, K - SQUARE + 1, SQUARE):
-            transpose_square(ahead(out, k * TILE_COLUMNS), TILE_COLUMNS, rows_at(b_NK, top, k)[0], K, N - top)
+            transpose_square(
+                ahead(out, k * TILE_COLUMNS), TILE_COLUMNS, rows_at(b_NK, top, k).data, K, N - top
+            )
         for k in range(K - K % SQUARE, K):
             for column in range(SQUARE):
                 out[k * TILE_COLUMNS + column] = b_NK[min(n + column, N - 1), k]
@@ -115,7 +117,7 @@ def _multiply(a_MK: np.ndarray, panels: np.ndarray, out_MN: np.ndarray) -> None:
             for n in range(0, N, TILE_COLUMNS):
                 b = ahead(pointer_to(panels), n * K + k * TILE_COLUMNS)
                 for m in range(top, min(top + BLOCK_ROWS, M), TILE_ROWS):
-                    sums = tile_sums(rows_at(a_MK, m, k)[0], K, 1, M - m, b, TILE_COLUMNS, depth, zero)
+                    sums = tile_sums(rows_at(a_MK, m, k).data, K, 1, M - m, b, TILE_COLUMNS, depth, zero)
                     write_tile(rows_at(out_MN, m, n), sums, M - m, N - n, k > 0)
 
 
@@ -123,7 +125,7 @@ def _multiply(a_MK: np.ndarray, panels: np.ndarray, out_MN: np.ndarray) -> None:
 def write_tile(out: Rows, sums: tuple[Lanes, ...], rows_left: int, columns_left: int, add: bool) -> None:
     for row in range(len(sums)):
         if row < rows_left:
-            target = ahead(out[0], row * out[1])
+            target = ahead(out.data, row * out.stride)
             write_row(target, sums[row], columns_left, add, target)
 
 

@@ -2,22 +2,55 @@
 
 It is so quick that the passes on either side of it matter. So it can do them itself, a block of rows at
 a time while they are in L1: a norm before, and a gate or a residual sum after. The bits are the same.
+Only the integer sums differ between backends: they come from vector registers or from AMX tiles.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
+from amxsmall.kernels import amx
 from amxsmall.kernels.activation import gate
-from amxsmall.kernels.byte_dot import add_byte_products
-from amxsmall.kernels.gemm import check_depth, write_row
+from amxsmall.kernels.gemm import check_depth
+from amxsmall.kernels.integer_tile import (
+    ADJACENT_WORDS,
+    INT8_COLUMNS,
+    INT8_ROWS,
+    PANEL_COLUMNS,
+    SIGNED_ACTIVATIONS,
+    int8_tile,
+    load_int8_tile,
+)
 from amxsmall.kernels.jit import inlined, kernel
-from amxsmall.kernels.memory import aligned_empty
-from amxsmall.kernels.norm import rms_norm
-from amxsmall.kernels.quantise import quantise_rows, quantise_rows_reference, quantise_weights
-from amxsmall.kernels.simd import Lanes, Pointer, ahead, load, maximum, pointer_to, splat, to_float, zeros
-from amxsmall.kernels.target import TILE_COLUMNS
+from amxsmall.kernels.memory import LINE_WORDS, aligned_empty
+from amxsmall.kernels.norm import NORM_ROWS, normalise_rows
+from amxsmall.kernels.quantise import STEP, quantise_rows, quantise_rows_reference, quantise_weights
+from amxsmall.kernels.simd import (
+    Lanes,
+    Pointer,
+    ahead,
+    call_address,
+    load,
+    maximum,
+    next_line,
+    no_unrolling,
+    pointer_to,
+    splat,
+    store,
+    to_float,
+    zeros,
+)
+from amxsmall.kernels.tile import Rows, below, rows_at
 
-TILE_ROWS = 3  # A fourth would push a sum out of AVX2's 16 registers.
-BLOCK_ROWS = 16 * TILE_ROWS
+BLOCK_ROWS = 48
+# A few more rows, such as a step of decoding has, are not worth a second pass over the weights. AMX always
+# takes this many, which whole tiles of both kinds fill.
+MOST_ROWS = 96
+STRIP = 64  # The columns of a block's sums in memory: INT8_STRIP in kernels/amx.h.
+_SHORT_TILE_ROWS = 2
+
+# An empty array stands for None, so that one compilation serves every case.
+_NO_GAIN, _NO_RESIDUAL = np.empty(0, np.float32), np.empty((0, 0), np.float32)
 
 
 class ReferenceInt8Matrix:
@@ -31,17 +64,27 @@ class ReferenceInt8Matrix:
         return sums_MN.astype(np.float32) * scale_M[:, None] * scale_N
 
 
-class PanelInt8Matrix:
-    """Panels as in the float32 product, but a lane holds a word: four bytes of one column, along K."""
+class Panels(NamedTuple):
+    """Quantised weights, padded with zeros to whole strips, and along K to whole AMX tiles."""
 
-    def __init__(self, b_KN: np.ndarray) -> None:
-        self.shape = b_KN.shape
-        padded_KN = np.pad(b_KN, [(0, 0), (0, -b_KN.shape[1] % TILE_COLUMNS)])
-        codes_KN, self._scale_N, self._offset_N = quantise_weights(padded_KN)
-        words, panels = len(codes_KN) // 4, padded_KN.shape[1] // TILE_COLUMNS
-        packed = aligned_empty((panels, words, TILE_COLUMNS, 4), np.int8)
-        packed[:] = codes_KN.reshape(words, 4, panels, TILE_COLUMNS).transpose(2, 0, 3, 1)
-        self._panels = packed.view(np.int32)
+    words: np.ndarray  # (panels, K / 4, PANEL_COLUMNS), in the order that integer_tile.py describes
+    scale_N: np.ndarray
+    start_N: np.ndarray  # What each column's sum starts from, to cancel the activations' zero point.
+
+
+class PanelInt8Matrix:
+    """Products of at least `amx_rows` rows run on AMX tiles. With None, all run on vector registers."""
+
+    def __init__(self, b_KN: np.ndarray, amx_rows: int | None = None) -> None:
+        self.shape, self._amx_rows = b_KN.shape, amx_rows
+        codes_KN, scale_N, offset_N = quantise_weights(np.pad(b_KN, [(0, 0), (0, -b_KN.shape[1] % STRIP)]))
+        codes_KN = np.pad(codes_KN, [(0, -len(codes_KN) % amx.INT8_STEP), (0, 0)])
+        (K, N), run = codes_KN.shape, 4 * ADJACENT_WORDS
+        runs = codes_KN.reshape(K // run, run, N // PANEL_COLUMNS, PANEL_COLUMNS).transpose(2, 0, 3, 1)
+        words = aligned_empty((N // PANEL_COLUMNS, K // 4, PANEL_COLUMNS), np.int32)
+        words.view(np.int8).reshape(runs.shape)[:] = runs
+        self._panels = Panels(words, scale_N, np.zeros_like(offset_N) if SIGNED_ACTIVATIONS else -offset_N)
+        self._scratch_words = LINE_WORDS + MOST_ROWS * (STRIP + 1 + K // 4) + NORM_ROWS * K
 
     def multiply(
         self,
@@ -52,68 +95,116 @@ class PanelInt8Matrix:
     ) -> np.ndarray:
         """onto + gate(rms_norm(a, gain) @ b), with the steps that are not asked for left out."""
         check_depth(a_MK, self.shape)
-        (K, N), a_MK = self.shape, np.ascontiguousarray(a_MK, np.float32)
-        if gated and N % (2 * TILE_COLUMNS):  # The values do not start on a panel.
+        M, (K, N) = len(a_MK), self.shape
+        if gated and N % (2 * INT8_COLUMNS):  # The values do not start on a tile.
             gated_MN = gate(self.multiply(a_MK, gain_K))
             return gated_MN if onto_MN is None else onto_MN + gated_MN
-        out_MN = aligned_empty((len(a_MK), N // 2 if gated else N))
-        gain_K, onto_MN = _optional(gain_K, (K,)), _optional(onto_MN, out_MN.shape)
-        _multiply(a_MK, gain_K, (self._panels, self._scale_N, self._offset_N), gated, onto_MN, out_MN)
+        out_MN = aligned_empty((M, N // 2 if gated else N))
+        multiply_fused(
+            out_MN,
+            np.ascontiguousarray(a_MK, np.float32),
+            _NO_GAIN if gain_K is None else _checked(gain_K, (K,)),
+            self._panels,
+            gated,
+            _NO_RESIDUAL if onto_MN is None else _checked(onto_MN, out_MN.shape),
+            amx.NO_TILES if self._amx_rows is None or self._amx_rows > M else amx.int8_tiles(),
+            np.empty(self._scratch_words, np.float32),
+        )
         return out_MN
 
 
-def _optional(array: np.ndarray | None, shape: tuple[int, ...]) -> np.ndarray:
-    """An empty array stands for None, so that one compilation serves every case."""
-    if array is None:
-        return np.empty((0,) * len(shape), np.float32)
+def _checked(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if array.shape != shape:
         raise ValueError(f"expected an array of shape {shape}, found {array.shape}")
     return np.ascontiguousarray(array, np.float32)
 
 
-@inlined
-def _tile_sums(a: Pointer, rows: int, b: Pointer, words: int, start: Lanes) -> tuple[Lanes, ...]:
-    last = rows - 1
-    a1, a2 = ahead(a, min(1, last) * words), ahead(a, min(2, last) * words)
-    c0 = c1 = c2 = start
-    for step in range(words // 2):
-        k = 2 * step
-        low, high = load(b, k * TILE_COLUMNS, start), load(b, (k + 1) * TILE_COLUMNS, start)
-        c0 = add_byte_products(c0, splat(a[k], start), low, splat(a[k + 1], start), high)
-        c1 = add_byte_products(c1, splat(a1[k], start), low, splat(a1[k + 1], start), high)
-        c2 = add_byte_products(c2, splat(a2[k], start), low, splat(a2[k + 1], start), high)
-    return c0, c1, c2
-
-
 @kernel
-def _multiply(
-    a_MK: np.ndarray, gain_K: np.ndarray, weights: tuple, gated: bool, onto_MN: np.ndarray, out_MN: np.ndarray
+def multiply_fused(
+    out_MN: np.ndarray,
+    a_MK: np.ndarray,
+    gain_K: np.ndarray,
+    panels: Panels,
+    gated: bool,
+    onto_MN: np.ndarray,
+    tiles: amx.Int8Tiles,
+    scratch: np.ndarray,
 ) -> None:
-    (M, N), (panels, scale_N, offset_N) = out_MN.shape, weights
-    integers, floats = zeros(np.int32, TILE_COLUMNS), zeros(np.float32, TILE_COLUMNS)
-    # A few more rows, such as a step of decoding has, are not worth a second pass over the weights.
-    rows = BLOCK_ROWS if M > 2 * BLOCK_ROWS else 2 * BLOCK_ROWS
-    halves = 2 if gated else 1
-    for top in range(0, M, rows):
-        block_RK = a_MK[top : top + rows]
-        codes_RK, scale_R = quantise_rows(rms_norm(block_RK, gain_K)[0] if len(gain_K) else block_RK)
-        R, W = len(codes_RK), codes_RK.shape[1] // 4
-        words_RW = codes_RK.view(np.int32)
-        for n in range(0, N, TILE_COLUMNS):
+    (M, N), K, W = out_MN.shape, a_MK.shape[1], panels.words.shape[1]
+    strip = Rows(next_line(pointer_to(scratch)), STRIP)
+    row_scales = below(strip, MOST_ROWS).data
+    codes = Rows(ahead(row_scales, MOST_ROWS), W)
+    normed = Rows(below(codes, MOST_ROWS).data, K)
+    on_amx, halves, steps = tiles.multiply != 0, 2 if gated else 1, (K + STEP - 1) // STEP
+    block_rows = MOST_ROWS if on_amx or M <= MOST_ROWS else BLOCK_ROWS
+    if on_amx:
+        call_address(tiles.configure, ())
+    for top in range(0, M, block_rows):
+        rows = min(block_rows, M - top)
+        _quantise_block(codes, row_scales, rows_at(a_MK, top, 0), gain_K, rows, K, normed)
+        for n in range(0, N, INT8_COLUMNS):
+            out, onto, columns = rows_at(out_MN, top, n), rows_at(onto_MN, top, n), min(INT8_COLUMNS, N - n)
+            ragged = columns < INT8_COLUMNS  # Its whole tiles go to the strip, to be copied out in part.
             # The gates wait in the output for their values, which are N columns further on.
             for half in range(halves):
-                column = n + half * N
-                b = ahead(pointer_to(panels), column * W)
-                adds = len(onto_MN) > 0 and half == halves - 1
-                for r in range(0, R, TILE_ROWS):
-                    start = integers - load(pointer_to(offset_N), column, integers)
-                    sums = _tile_sums(ahead(pointer_to(words_RW), r * W), R - r, b, W, start)
-                    for row in range(TILE_ROWS):
-                        if r + row < R:
-                            at = (top + r + row) * N + n
-                            out, onto = ahead(pointer_to(out_MN), at), ahead(pointer_to(onto_MN), at)
-                            scaled = to_float(sums[row]) * splat(pointer_to(scale_R)[r + row], floats)
-                            scaled = scaled * load(pointer_to(scale_N), column, floats)
-                            if half == 1:
-                                scaled = maximum(floats, load(out, 0, floats)) * scaled
-                            write_row(out, scaled, N - n, adds, onto)
+                column, adds = n + half * N, len(onto_MN) > 0 and half == halves - 1
+                b = Rows(ahead(pointer_to(panels.words), column * W), PANEL_COLUMNS * W)
+                start, column_scales = (
+                    ahead(pointer_to(panels.start_N), column),
+                    ahead(pointer_to(panels.scale_N), column),
+                )
+                if on_amx:
+                    call_address(tiles.multiply, (strip.data, start, codes.data, b.data, rows, W, columns))
+                target, adds_whole = strip if ragged else out, adds and not ragged
+                for r in range(0, rows, INT8_ROWS):
+                    if on_amx:
+                        sums = load_int8_tile(below(strip, r))
+                    elif rows - r <= _SHORT_TILE_ROWS:
+                        sums = int8_tile(start, below(codes, r), b, steps, _SHORT_TILE_ROWS, INT8_COLUMNS)
+                    elif columns <= PANEL_COLUMNS < INT8_COLUMNS:
+                        sums = int8_tile(start, below(codes, r), b, steps, INT8_ROWS, PANEL_COLUMNS)
+                    else:
+                        sums = int8_tile(start, below(codes, r), b, steps, INT8_ROWS, INT8_COLUMNS)
+                    scales = ahead(row_scales, r), column_scales
+                    _write_tile(
+                        below(target, r), sums, rows - r, scales, half == 1, adds_whole, below(onto, r)
+                    )
+                if ragged:
+                    _write_ragged(out, strip, rows, columns, adds, onto)
+    if on_amx:
+        call_address(tiles.release, ())
+
+
+@inlined
+def _quantise_block(
+    codes: Rows, scales: Pointer, x: Rows, gain_K: np.ndarray, rows: int, K: int, normed: Rows
+) -> None:
+    for r in range(0, rows, NORM_ROWS):
+        source, count = below(x, r), min(NORM_ROWS, rows - r)
+        if len(gain_K):
+            normalise_rows(normed, ahead(scales, r), source, pointer_to(gain_K), count, K)
+            source = normed
+        quantise_rows(below(codes, r), ahead(scales, r), source, count, K, SIGNED_ACTIVATIONS)
+
+
+@inlined
+def _write_tile(
+    out: Rows, sums: tuple[Lanes, ...], rows: int, scales: tuple, gates: bool, adds: bool, onto: Rows
+) -> None:
+    """With `gates`, what the output holds is the gate of each value."""
+    (row_scales, column_scales), zero = scales, zeros(np.float32, INT8_COLUMNS)
+    for row in range(INT8_ROWS):
+        if row < rows:
+            y = to_float(sums[row]) * splat(row_scales[row], zero) * load(column_scales, 0, zero)
+            if gates:
+                y = maximum(zero, load(out.data, row * out.stride, zero)) * y
+            store(out.data, row * out.stride, load(onto.data, row * onto.stride, zero) + y if adds else y)
+
+
+@inlined
+def _write_ragged(out: Rows, y: Rows, rows: int, columns: int, adds: bool, onto: Rows) -> None:
+    for row in range(rows):
+        source, target, residual = below(y, row).data, below(out, row).data, below(onto, row).data
+        for n in range(columns):
+            no_unrolling()
+            target[n] = residual[n] + source[n] if adds else source[n]

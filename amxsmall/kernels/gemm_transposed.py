@@ -8,7 +8,7 @@ import numpy as np
 
 from amxsmall.kernels.gemm import pack_panel, write_tile
 from amxsmall.kernels.jit import inlined, kernel
-from amxsmall.kernels.memory import CACHE_LINE, aligned_empty
+from amxsmall.kernels.memory import LINE_WORDS, aligned_empty
 from amxsmall.kernels.simd import Pointer, ahead, load, pointer_to, prefetch, store, zeros
 from amxsmall.kernels.target import TILE_COLUMNS
 from amxsmall.kernels.tile import TILE_ROWS, Rows, rows_at, tile_sums
@@ -17,7 +17,6 @@ BLOCK_TOKENS = 128
 BLOCK_ROWS = 44 * TILE_ROWS
 _SLIVER = 8  # TILE_ROWS, rounded up to a vector.
 _SLIVER_STEP = BLOCK_TOKENS * TILE_ROWS + 16  # The gap takes the end of the last vector.
-_LINE_FLOATS = CACHE_LINE // 4
 
 
 def multiply_transposed_reference(x_TM: np.ndarray, dy_TN: np.ndarray) -> np.ndarray:
@@ -55,8 +54,8 @@ def _multiply_transposed(
                 )
                 for tile in range(tiles):
                     for token in range(tile * share, (tile + 1) * share):
-                        for column in range(TILE_COLUMNS - 1, 0, -_LINE_FLOATS):
-                            prefetch(coming[0], token * N + column)
+                        for column in range(TILE_COLUMNS - 1, 0, -LINE_WORDS):
+                            prefetch(coming.data, token * N + column)
                     a, m = ahead(slivers, tile * _SLIVER_STEP), top + tile * TILE_ROWS
                     sums = tile_sums(a, 1, TILE_ROWS, TILE_ROWS, panel, TILE_COLUMNS, depth, zero)
                     write_tile(rows_at(out_MN, m, n), sums, M - m, N - n, t > 0)
@@ -67,7 +66,7 @@ def _gather_slivers(slivers: Pointer, x: Rows, columns: int, depth: int) -> None
     """Bring each tile's columns of x together. In place they would fight over a few cache sets."""
     whole = max(0, (columns - _SLIVER + TILE_ROWS) // TILE_ROWS)
     for k in range(depth):
-        source, target = ahead(x[0], k * x[1]), ahead(slivers, k * TILE_ROWS)
+        source, target = ahead(x.data, k * x.stride), ahead(slivers, k * TILE_ROWS)
         for tile in range(whole):
             store(target, tile * _SLIVER_STEP, load(source, tile * TILE_ROWS, zeros(np.float32, _SLIVER)))
         for tile in range(whole, (columns + TILE_ROWS - 1) // TILE_ROWS):

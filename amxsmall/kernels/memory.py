@@ -8,6 +8,7 @@ import numpy as np
 from amxsmall.process import keep_freed_memory  # noqa: F401
 
 CACHE_LINE = 64
+LINE_WORDS = CACHE_LINE // 4
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:

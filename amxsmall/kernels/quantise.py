@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from amxsmall.kernels.jit import kernel
-from amxsmall.kernels.reductions import LANES, largest, row
-from amxsmall.kernels.simd import load, splat, store_bytes, zeros
+from amxsmall.kernels.jit import inlined
+from amxsmall.kernels.reductions import LANES, largest
+from amxsmall.kernels.simd import Pointer, as_bytes, load, no_unrolling, splat, store_bytes, zeros
+from amxsmall.kernels.tile import Rows, below
 
 STEP = 8  # The int8 kernel takes K this many at a time.
 ZERO_CODE = 128  # x86 multiplies unsigned bytes by signed ones, so activations are stored shifted.
-_SMALLEST_PEAK = np.float32(1e-20)
+SMALLEST_PEAK = np.float32(1e-20)
 
 
 class QuantisedWeights(NamedTuple):
@@ -31,7 +32,7 @@ def quantise_weights(w_KN: np.ndarray) -> QuantisedWeights:
     fours = padded_KN.reshape(len(padded_KN) // STEP, 2, 2, 2, N)
     sums = np.maximum([fours, -fours], 0).sum(axis=(2, 4))
     # Rounding can add a half to each of the four.
-    scale_N = sums.max(axis=(0, 1, 2), initial=_SMALLEST_PEAK) / np.float32(126)
+    scale_N = sums.max(axis=(0, 1, 2), initial=SMALLEST_PEAK) / np.float32(126)
     codes_KN = np.rint(padded_KN / scale_N).astype(np.int8, order="C")
     return QuantisedWeights(codes_KN, scale_N, ZERO_CODE * codes_KN.sum(axis=0, dtype=np.int32))
 
@@ -39,26 +40,27 @@ def quantise_weights(w_KN: np.ndarray) -> QuantisedWeights:
 def quantise_rows_reference(x_MK: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """uint8 codes, padded like the weights, and a scale for each row, so that rows stay independent."""
     padded_MK = np.pad(x_MK.astype(np.float32), [(0, 0), (0, -x_MK.shape[1] % STEP)])
-    scale_M = np.abs(padded_MK).max(axis=1, initial=_SMALLEST_PEAK) / np.float32(127)
+    scale_M = np.abs(padded_MK).max(axis=1, initial=SMALLEST_PEAK) / np.float32(127)
     codes_MK = padded_MK * (1 / scale_M[:, None]) + np.float32(ZERO_CODE + 0.5)
     return codes_MK.astype(np.uint8, order="C"), scale_M
 
 
-@kernel
-def quantise_rows(x_MK: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    M, K = x_MK.shape
-    codes_MK, scale_M = np.empty((M, K + -K % STEP), np.uint8), np.empty(M, np.float32)
-    shift = np.float32(ZERO_CODE + 0.5)
+@inlined
+def quantise_rows(codes: Rows, scales: Pointer, x: Rows, rows: int, K: int, signed: bool) -> None:
+    """`quantise_rows_reference` without the padding. `signed` codes have ZERO_CODE taken off again."""
+    shift, flipped = np.float32(ZERO_CODE + 0.5), np.uint8(ZERO_CODE if signed else 0)
     shifts = splat(shift, zeros(np.float32, LANES))
-    for m in range(M):
-        scale_M[m] = max(largest(row(x_MK, m), K, True), _SMALLEST_PEAK) / np.float32(127)
-    for m in range(M):
-        x, codes, gain = row(x_MK, m), row(codes_MK, m), np.float32(1) / scale_M[m]
+    for m in range(rows):
+        scales[m] = max(largest(below(x, m).data, K, True), SMALLEST_PEAK) / np.float32(127)
+    for m in range(rows):
+        source, target, gain = below(x, m).data, as_bytes(below(codes, m).data), np.float32(1) / scales[m]
         for step in range(K // LANES):
-            store_bytes(codes, step * LANES, load(x, step * LANES, shifts) * splat(gain, shifts) + shifts)
-        for k in range(K - K % LANES, codes_MK.shape[1]):
-            codes[k] = np.uint8(x[k] * gain + shift if k < K else shift)
-    return codes_MK, scale_M
+            no_unrolling()
+            k = step * LANES
+            store_bytes(target, k, load(source, k, shifts) * splat(gain, shifts) + shifts, flipped)
+        for k in range(K - K % LANES, K):
+            no_unrolling()
+            target[k] = np.uint8(source[k] * gain + shift) ^ flipped
 
 
 def round_to_bf16(x: np.ndarray) -> np.ndarray:

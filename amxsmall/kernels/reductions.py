@@ -12,6 +12,7 @@ from amxsmall.kernels.simd import (
     lane_sum,
     load,
     maximum,
+    no_unrolling,
     pointer_to,
     splat,
     zeros,
@@ -29,9 +30,11 @@ def row(matrix: np.ndarray, index: int) -> Pointer:
 def dot(a: Pointer, b: Pointer, length: int) -> np.float32:
     sums = zeros(np.float32, LANES)
     for step in range(length // LANES):
+        no_unrolling()
         sums = fma(load(a, step * LANES, sums), load(b, step * LANES, sums), sums)
     total = lane_sum(sums)
     for at in range(length - length % LANES, length):
+        no_unrolling()
         total += a[at] * b[at]
     return total
 
@@ -40,9 +43,11 @@ def dot(a: Pointer, b: Pointer, length: int) -> np.float32:
 def row_sum(x: Pointer, length: int) -> np.float32:
     sums = zeros(np.float32, LANES)
     for step in range(length // LANES):
+        no_unrolling()
         sums = sums + load(x, step * LANES, sums)
     total = lane_sum(sums)
     for at in range(length - length % LANES, length):
+        no_unrolling()
         total += x[at]
     return total
 
@@ -53,9 +58,11 @@ def largest(x: Pointer, length: int, either_sign: bool) -> np.float32:
     zero = zeros(np.float32, LANES)
     highs = splat(-np.inf, zero)
     for step in range(length // LANES):
+        no_unrolling()
         values = load(x, step * LANES, zero)
         highs = maximum(highs, absolute(values) if either_sign else values)
     high = lane_max(highs)
     for at in range(length - length % LANES, length):
+        no_unrolling()
         high = max(high, abs(x[at]) if either_sign else x[at])
     return high

@@ -1,46 +1,47 @@
-"""Rotary positions: turn pairs of channels by angles that grow with the token's position."""
+"""Rotary position embeddings (RoPE): rotate pairs of channels by angles that grow with the position."""
 
 from functools import lru_cache
 
 import numpy as np
 
 from amxsmall.kernels.jit import inlined
-from amxsmall.kernels.simd import Pointer, load, splat, store, zeros
+from amxsmall.kernels.simd import Pointer, load, no_unrolling, splat, store, zeros
 from amxsmall.kernels.tile import BLOCK, Rows
 
 _HALF_BLOCK = BLOCK // 2
 _LONGEST_WAVE = 10_000.0
 
 
-def turn_table(positions: int, head_width: int, dtype: np.dtype) -> np.ndarray:
+def rope_table(positions: int, head_width: int, dtype: np.dtype) -> np.ndarray:
     """The cosines and sines of at least so many positions, (P, 2, head_width / 2). Do not change it."""
-    return _turn_table(1 << int(positions).bit_length(), head_width, dtype)
+    return _rope_table(1 << int(positions).bit_length(), head_width, dtype)
 
 
 @lru_cache(maxsize=16)
-def _turn_table(positions: int, head_width: int, dtype: np.dtype) -> np.ndarray:
+def _rope_table(positions: int, head_width: int, dtype: np.dtype) -> np.ndarray:
     frequency_R = _LONGEST_WAVE ** -np.linspace(0, 1, head_width // 2, endpoint=False)
     angles_PR = np.outer(np.arange(positions), frequency_R)
     return np.stack([np.cos(angles_PR), np.sin(angles_PR)], axis=1).astype(dtype)
 
 
-def rotate_reference(x_THE: np.ndarray, turns_T2R: np.ndarray, backwards: bool) -> np.ndarray:
-    """Channel r pairs with channel r + E / 2. Turning `backwards` undoes it, and is its gradient."""
+def rotate_reference(x_THE: np.ndarray, rope_T2R: np.ndarray, backwards: bool) -> np.ndarray:
+    """Channel r pairs with channel r + E / 2. Rotating `backwards` undoes it, and is its gradient."""
     a, b = np.split(x_THE, 2, axis=2)
-    cos, sin = turns_T2R[:, :1], turns_T2R[:, 1:] * (-1 if backwards else 1)
+    cos, sin = rope_T2R[:, :1], rope_T2R[:, 1:] * (-1 if backwards else 1)
     return np.concatenate([a * cos - b * sin, b * cos + a * sin], axis=2)
 
 
 @inlined
-def rotate_rows(out: Rows, x: Rows, turns: Pointer, shape: tuple, gain: float, backwards: bool) -> None:
+def rotate_rows(out: Rows, x: Rows, rope: Pointer, shape: tuple, gain: float, backwards: bool) -> None:
     """One head of `rotate_reference`, times `gain`. `shape` is (tokens, E)."""
     tokens, E = shape
     zero = zeros(np.float32, _HALF_BLOCK)
     cos_gain, sin_gain = splat(gain, zero), splat(-gain if backwards else gain, zero)
     for t in range(tokens):
         for r in range(0, E // 2, _HALF_BLOCK):
-            cos = load(turns, t * E + r, zero) * cos_gain
-            sin = load(turns, t * E + r + E // 2, zero) * sin_gain
-            a, b = load(x[0], t * x[1] + r, zero), load(x[0], t * x[1] + r + E // 2, zero)
-            store(out[0], t * out[1] + r, a * cos - b * sin)
-            store(out[0], t * out[1] + r + E // 2, b * cos + a * sin)
+            no_unrolling()
+            cos = load(rope, t * E + r, zero) * cos_gain
+            sin = load(rope, t * E + r + E // 2, zero) * sin_gain
+            a, b = load(x.data, t * x.stride + r, zero), load(x.data, t * x.stride + r + E // 2, zero)
+            store(out.data, t * out.stride + r, a * cos - b * sin)
+            store(out.data, t * out.stride + r + E // 2, b * cos + a * sin)

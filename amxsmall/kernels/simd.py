@@ -14,11 +14,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from amxsmall.kernels.memory import CACHE_LINE
+
 # These exist only inside compiled code, where mypy cannot follow.
 Pointer = Any
 Lanes = Any
 
 I32 = ir.IntType(32)
+# Added to a float, this pushes the fraction out of the mantissa and leaves the integer in the low bits.
+ROUNDER = 1.5 * 2**23
 
 
 class Vector(types.Type):
@@ -55,7 +59,8 @@ def shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(lanes)), lanes))
 
 
-def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+def repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+    """Emit a vector with the scalar in every lane."""
     first = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, I32(0))
     return shuffle(builder, first, first, [0] * lanes)
 
@@ -91,7 +96,7 @@ def zeros(typing: Any, dtype: Any, lanes: Any) -> Any:
 @primitive
 def splat(typing: Any, scalar: Any, like: Any) -> Any:
     """The scalar in every lane of a vector of the same type as `like`."""
-    return like(like.dtype, like), lambda context, builder, _, values: _repeat(builder, values[0], like.lanes)
+    return like(like.dtype, like), lambda context, builder, _, values: repeat(builder, values[0], like.lanes)
 
 
 @primitive
@@ -113,15 +118,55 @@ def store(typing: Any, pointer: Any, offset: Any, vector: Any) -> Any:
 
 
 @primitive
-def store_bytes(typing: Any, pointer: Any, offset: Any, floats: Any) -> Any:
-    """Store floats from 0 to 255 as bytes, without their fractions."""
+def as_bytes(typing: Any, pointer: Any) -> Any:
+    bytes_pointer = types.CPointer(types.uint8)
+    return (
+        bytes_pointer(pointer),
+        lambda context, builder, _, values: builder.bitcast(values[0], cgutils.voidptr_t),
+    )
+
+
+@primitive
+def store_bytes(typing: Any, pointer: Any, offset: Any, floats: Any, flipped: Any) -> Any:
+    """Store floats from 0 to 255 as bytes, without their fractions, and with the bits `flipped`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         narrow = builder.fptoui(values[2], ir.VectorType(ir.IntType(8), floats.lanes))
         address = builder.bitcast(builder.gep(values[0], [values[1]]), narrow.type.as_pointer())
-        builder.store(narrow, address, align=1)
+        builder.store(builder.xor(narrow, repeat(builder, values[3], floats.lanes)), address, align=1)
 
-    return types.void(pointer, types.intp, floats), emit
+    return types.void(pointer, types.intp, floats, types.uint8), emit
+
+
+@primitive
+def round_to_pairs(typing: Any, low: Any, low_gain: Any, high: Any, high_gain: Any) -> Any:
+    """Words of two int16, the nearest to low * low_gain and to high * high_gain. They must be in range."""
+    words = Vector(types.int32, low.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rounder, kind = values[0].type([ROUNDER] * words.lanes), context.get_value_type(words)
+        low, high = (
+            builder.bitcast(multiply_add(builder, *pair, rounder), kind) for pair in (values[:2], values[2:])
+        )
+        low = builder.and_(low, kind([0xFFFF] * words.lanes))
+        return builder.or_(low, builder.shl(high, kind([16] * words.lanes)))
+
+    return words(low, low, low, low), emit
+
+
+@primitive
+def call_address(typing: Any, address: Any, arguments: Any) -> Any:
+    """Call a C function that returns nothing, with a tuple of pointers and 64-bit integers.
+
+    A ctypes function would put this process's address into the kernel, which could then not be cached.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        passed = cgutils.unpack_tuple(builder, values[1], len(arguments))
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in passed])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), passed)
+
+    return types.void(types.intp, arguments), emit
 
 
 @primitive
@@ -133,6 +178,32 @@ def prefetch(typing: Any, pointer: Any, offset: Any) -> Any:
         call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
 
     return types.void(pointer, types.intp), emit
+
+
+@primitive
+def no_unrolling(typing: Any) -> Any:
+    """For the body of a loop that turns only a few times, where unrolling costs more than it saves.
+
+    It is an empty piece of assembly, and LLVM leaves alone any loop that holds one.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.void(), emit
+
+
+@primitive
+def next_line(typing: Any, pointer: Any) -> Any:
+    """The first address from this one on that starts a cache line."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        gap = builder.and_(
+            builder.neg(builder.ptrtoint(values[0], cgutils.intp_t)), cgutils.intp_t(CACHE_LINE - 1)
+        )
+        return cgutils.pointer_add(builder, values[0], gap)
+
+    return pointer(pointer), emit
 
 
 SQUARE = 8
@@ -204,7 +275,7 @@ def keep_lanes(typing: Any, vector: Any, first: Any, last: Any, filler: Any) -> 
     """The vector in lanes first to last inclusive, and the scalar `filler` in the others."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        low, high, fill = (_repeat(builder, value, vector.lanes) for value in values[1:])
+        low, high, fill = (repeat(builder, value, vector.lanes) for value in values[1:])
         index = low.type(list(range(vector.lanes)))
         inside = builder.and_(builder.icmp_signed(">=", index, low), builder.icmp_signed("<=", index, high))
         return builder.select(inside, values[0], fill)

@@ -1,8 +1,11 @@
 """The float32 micro-kernel, and the small products that attention builds from it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from amxsmall.kernels.jit import inlined, kernel
+from amxsmall.kernels.memory import LINE_WORDS
 from amxsmall.kernels.simd import (
     SQUARE,
     Lanes,
@@ -10,20 +13,29 @@ from amxsmall.kernels.simd import (
     ahead,
     fma,
     load,
+    no_unrolling,
     pointer_to,
+    prefetch,
     splat,
     store,
     transpose_square,
     zeros,
 )
+from amxsmall.kernels.target import REGISTER_LANES
 
 TILE_ROWS = 6
 # Attention takes tokens this many at a time, one in each lane.
 BLOCK = 16
 _SHORT_TILE_ROWS = 4
+# With AVX-512 a block is one register, and a tile that narrow spends more on loads than on arithmetic.
+WIDE_BLOCK = 2 * BLOCK if REGISTER_LANES == BLOCK else BLOCK
 
-# A matrix inside a larger one: where it starts, and the distance from each row to the next.
-Rows = tuple[Pointer, int]
+
+class Rows(NamedTuple):
+    """A matrix inside a larger one."""
+
+    data: Pointer  # Its first element.
+    stride: int  # Elements from each row to the next.
 
 
 @inlined
@@ -53,40 +65,54 @@ def tile_sums(
 
 @inlined
 def rows_at(matrix: np.ndarray, row: int, column: int) -> Rows:
-    return ahead(pointer_to(matrix), row * matrix.shape[1] + column), matrix.shape[1]
+    return Rows(ahead(pointer_to(matrix), row * matrix.shape[1] + column), matrix.shape[1])
 
 
 @inlined
 def below(x: Rows, rows: int) -> Rows:
-    return ahead(x[0], rows * x[1]), x[1]
+    return Rows(ahead(x.data, rows * x.stride), x.stride)
+
+
+@inlined
+def beside(x: Rows, columns: int) -> Rows:
+    return Rows(ahead(x.data, columns), x.stride)
 
 
 @inlined
 def product(out: Rows, a: Rows, b: Rows, shape: tuple[int, int, int], add: bool) -> None:
     """Write or add a @ b, for unpacked operands in cache. In `shape`, (M, K, N), BLOCK divides N."""
-    _product(out, a[0], (a[1], 1), b, shape, bool(add))
+    _product(out, a, np.intp(1), b, shape, bool(add))
 
 
 @inlined
 def transposed_product(out: Rows, a: Rows, b: Rows, shape: tuple[int, int, int], add: bool) -> None:
     """The same with a.T @ b."""
-    _product(out, a[0], (1, a[1]), b, shape, bool(add))
+    _product(out, Rows(a.data, 1), a.stride, b, shape, bool(add))
 
 
 @kernel
-def _product(out: Rows, a: Pointer, steps: tuple, b: Rows, shape: tuple[int, int, int], add: bool) -> None:
-    (M, K, N), (row_step, k_step) = shape, steps
-    zero = zeros(np.float32, BLOCK)
+def _product(out: Rows, a: Rows, k_step: int, b: Rows, shape: tuple[int, int, int], add: bool) -> None:
+    if WIDE_BLOCK > BLOCK and shape[-1] % WIDE_BLOCK == 0:
+        _sweep(out, a, k_step, b, shape, add, zeros(np.float32, WIDE_BLOCK), WIDE_BLOCK)
+    else:
+        _sweep(out, a, k_step, b, shape, add, zeros(np.float32, BLOCK), BLOCK)
+
+
+@inlined
+def _sweep(
+    out: Rows, a: Rows, k_step: int, b: Rows, shape: tuple, add: bool, zero: Lanes, width: int
+) -> None:
+    M, K, N = shape
     for m in range(0, M, TILE_ROWS):
-        top = ahead(a, m * row_step)
-        for n in range(0, N, BLOCK):
-            target = ahead(out[0], m * out[1] + n), out[1]
+        top = below(a, m).data
+        for n in range(0, N, width):
+            target = beside(below(out, m), n)
             # LLVM drops the sums that are never stored, which leaves a shorter tile for the last rows.
             if M - m > _SHORT_TILE_ROWS:
-                sums = tile_sums(top, row_step, k_step, M - m, ahead(b[0], n), b[1], K, zero)
+                sums = tile_sums(top, a.stride, k_step, M - m, ahead(b.data, n), b.stride, K, zero)
                 _write_tile(target, sums, M - m, add)
             else:
-                sums = tile_sums(top, row_step, k_step, M - m, ahead(b[0], n), b[1], K, zero)
+                sums = tile_sums(top, a.stride, k_step, M - m, ahead(b.data, n), b.stride, K, zero)
                 _write_tile(target, sums[:_SHORT_TILE_ROWS], M - m, add)
 
 
@@ -94,35 +120,49 @@ def _product(out: Rows, a: Pointer, steps: tuple, b: Rows, shape: tuple[int, int
 def _write_tile(out: Rows, sums: tuple[Lanes, ...], rows: int, add: bool) -> None:
     for row in range(len(sums)):
         if row < rows:
-            store(
-                out[0], row * out[1], load(out[0], row * out[1], sums[row]) + sums[row] if add else sums[row]
-            )
+            at = row * out.stride
+            store(out.data, at, load(out.data, at, sums[row]) + sums[row] if add else sums[row])
+
+
+@inlined
+def transpose_block(out: Pointer, block: Rows, tokens: int, width: int) -> None:
+    """out[d, t] = block[t, d], with t across the lanes. The lanes past the last token repeat it."""
+    for t in range(0, BLOCK, SQUARE):
+        top = min(t, tokens - 1)
+        for d in range(0, width, SQUARE):
+            no_unrolling()
+            source = ahead(block.data, top * block.stride + d)
+            transpose_square(ahead(out, d * BLOCK + t), BLOCK, source, block.stride, tokens - top)
 
 
 @inlined
 def dot_with_block(out: Pointer, others: Rows, block: Rows, shape: tuple, spare: Pointer) -> None:
-    """out[s, t] = others[s] . block[t], with t across the lanes. `shape` is (others, tokens, width).
-
-    The lanes past the last token repeat it.
-    """
+    """out[s, t] = others[s] . block[t], with t across the lanes. `shape` is (others, tokens, width)."""
     count, tokens, width = shape
-    for t in range(0, BLOCK, SQUARE):
-        top = min(t, tokens - 1)
-        for d in range(0, width, SQUARE):
-            source = ahead(block[0], top * block[1] + d)
-            transpose_square(ahead(spare, d * BLOCK + t), BLOCK, source, block[1], tokens - top)
-    product((out, BLOCK), others, (spare, BLOCK), (count, width, BLOCK), False)
+    transpose_block(spare, block, tokens, width)
+    product(Rows(out, BLOCK), others, Rows(spare, BLOCK), (count, width, BLOCK), False)
 
 
 @inlined
 def copy_rows(out: Rows, x: Rows, rows: int, width: int) -> None:
     for row in range(rows):
         for d in range(0, width, BLOCK):
-            store(out[0], row * out[1] + d, load(x[0], row * x[1] + d, zeros(np.float32, BLOCK)))
+            no_unrolling()
+            store(out.data, row * out.stride + d, load(x.data, row * x.stride + d, zeros(np.float32, BLOCK)))
 
 
 @inlined
 def clear(out: Rows, rows: int, width: int) -> None:
     for row in range(rows):
         for d in range(0, width, BLOCK):
-            store(out[0], row * out[1] + d, zeros(np.float32, BLOCK))
+            no_unrolling()
+            store(out.data, row * out.stride + d, zeros(np.float32, BLOCK))
+
+
+@inlined
+def prefetch_lines(start: Pointer, lines: int) -> Pointer:
+    """Returns where they end. Called between tiles, it hides the wait for memory behind their arithmetic."""
+    for line in range(lines):
+        no_unrolling()
+        prefetch(start, line * LINE_WORDS)
+    return ahead(start, lines * LINE_WORDS)

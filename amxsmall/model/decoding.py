@@ -16,7 +16,7 @@ from amxsmall.errors import ModelError
 from amxsmall.kernels import backend
 from amxsmall.kernels.backend import PackedMatrix
 from amxsmall.kernels.memory import aligned_empty
-from amxsmall.kernels.rotary import turn_table
+from amxsmall.kernels.rotary import rope_table
 from amxsmall.model.chunks import positions_within, runs
 from amxsmall.model.config import Config
 from amxsmall.model.language import readout_input
@@ -63,14 +63,14 @@ class Decoder:
         """Forget what these slots held, and read a text into each."""
         self._length_S[slot_B] = 0
         for name, array in self._memory.items():
-            if not name.endswith(".ring"):  # A text's length says how much of its ring is in use.
+            if not name.endswith(".kv_cache"):  # A text's length says how much of its cache is in use.
                 array[slot_B] = 0
         lengths_B = np.array([min(len(ids), PIECE_TOKENS) for ids in texts], np.int64)
         some = np.flatnonzero(lengths_B)
         for chosen in (some[run] for run in runs(lengths_B[some], PIECE_TOKENS)):
             pause_point()
             ids_T = np.concatenate([texts[b][:PIECE_TOKENS] for b in chosen])
-            self._read(_Opening, slot_B[chosen], ids_T, lengths_B[chosen])
+            self._read(_Prefill, slot_B[chosen], ids_T, lengths_B[chosen])
         for b, ids in enumerate(texts):
             for first in range(PIECE_TOKENS, len(ids), PIECE_TOKENS):
                 pause_point()
@@ -97,7 +97,7 @@ def _empty_memory(config: Config, slots: int) -> Arrays:
     D, E, shapes = config.width, config.head_width, dict[str, tuple[int, ...]]()
     for layer, kind in config.layer_kinds.items():
         if kind == "swa":
-            shapes[f"{layer}.ring"] = config.key_value_heads, 2, config.window, E
+            shapes[f"{layer}.kv_cache"] = config.key_value_heads, 2, config.window, E
         else:
             shapes[f"{layer}.state"] = config.heads, E, E
         shapes[f"{layer}.last"] = (D,)
@@ -123,7 +123,7 @@ class _Continuing(Network):
     def attend(self, projected_TC: Tensor, layer: str, batch: Batch) -> Tensor:
         kernels, x_TC = backend.current(), projected_TC.data
         if self.config.layer_kinds[layer] == "swa":
-            return Tensor(kernels.attend_ring(*self._ring_arguments(x_TC, layer, batch)))
+            return Tensor(kernels.attend_cached(*self._cache_arguments(x_TC, layer, batch)))
         log_decay_TH = log_decay(x_TC[:, -self.config.heads :])
         return Tensor(kernels.advance_state(self.memory[f"{layer}.state"], x_TC, log_decay_TH, self.slot_T))
 
@@ -151,13 +151,13 @@ class _Continuing(Network):
         read_ND[number_N == 0] = self.weights[f"{layer}.first_block"].data
         return Tensor(read_ND), Blocks(block_T, number_N)
 
-    def _ring_arguments(self, qkv_TC: np.ndarray, layer: str, batch: Batch) -> tuple[np.ndarray, ...]:
-        turns_P2R = turn_table(2 * self.config.window, self.config.head_width, qkv_TC.dtype)
-        return self.memory[f"{layer}.ring"], qkv_TC, turns_P2R, self.slot_T, batch.position_T
+    def _cache_arguments(self, qkv_TC: np.ndarray, layer: str, batch: Batch) -> tuple[np.ndarray, ...]:
+        rope_P2R = rope_table(2 * self.config.window, self.config.head_width, qkv_TC.dtype)
+        return self.memory[f"{layer}.kv_cache"], qkv_TC, rope_P2R, self.slot_T, batch.position_T
 
 
-class _Opening(_Continuing):
-    """The first piece of each text, which is read only for what it leaves in memory.
+class _Prefill(_Continuing):
+    """The first piece of each prompt, which is read only for what it leaves in memory.
 
     With no past, window layers can use the blocked kernel of the ordinary forward pass. And nothing reads
     the last layer's output, so that layer stops once it has stored its part.
@@ -166,7 +166,7 @@ class _Opening(_Continuing):
     def attend(self, projected_TC: Tensor, layer: str, batch: Batch) -> Tensor:
         if self.config.layer_kinds[layer] == "lin":
             return super().attend(projected_TC, layer, batch)
-        backend.current().fill_ring(*self._ring_arguments(projected_TC.data, layer, batch))
+        backend.current().fill_cache(*self._cache_arguments(projected_TC.data, layer, batch))
         return projected_TC if self._ends_at(layer) else Network.attend(self, projected_TC, layer, batch)
 
     def add_attention(self, x_TD: Tensor, layer: str, batch: Batch, noise: Dropout | None) -> Tensor:

@@ -201,10 +201,17 @@ class Network:
         config = self.config
         if config.layer_kinds[layer] == "lin":
             return decay_attention(
-                projected_TC, batch.bounds, heads=config.heads, both_ways=not config.causal
+                projected_TC, batch.bounds, heads=config.heads, bidirectional=not config.causal
             )
+        # Between int8 products, float32 would be wasted.
+        int16 = isinstance(self.weights.get(f"{layer}.attention_in"), PanelInt8Matrix)
         return window_attention(
-            projected_TC, batch.bounds, heads=config.heads, head_width=config.head_width, window=config.reach
+            projected_TC,
+            batch.bounds,
+            heads=config.heads,
+            head_width=config.head_width,
+            window=config.reach,
+            int16=int16,
         )
 
     def summarise(self, normed_TD: Tensor, layer: str, batch: Batch) -> tuple[Tensor, Blocks]:

@@ -206,7 +206,7 @@ def test_bounds_that_would_lead_a_kernel_astray_are_refused(bounds):
     for call in (
         lambda edges: mix_neighbours(ones(4, 2), ones(2), ones(2), edges),
         lambda edges: window_attention(ones(4, 48), edges, heads=1, head_width=16, window=(1, 1)),
-        lambda edges: decay_attention(ones(4, 49), edges, heads=1, both_ways=True),
+        lambda edges: decay_attention(ones(4, 49), edges, heads=1, bidirectional=True),
     ):
         with pytest.raises(ValueError, match="bounds"):
             call(np.array(bounds, np.int64))
@@ -229,7 +229,7 @@ def test_bounds_that_would_lead_a_kernel_astray_are_refused(bounds):
         (lambda: window_attention(ones(4, 50), WHOLE, heads=1, head_width=16, window=(1, 1)), "columns"),
         (lambda: window_attention(ones(4, 24), WHOLE, heads=1, head_width=8, window=(1, 1)), "multiple"),
         (lambda: window_attention(ones(4, 48), WHOLE, heads=1, head_width=16, window=(-1, 1)), "window"),
-        (lambda: decay_attention(ones(4, 48), WHOLE, heads=1, both_ways=True), "columns"),
+        (lambda: decay_attention(ones(4, 48), WHOLE, heads=1, bidirectional=True), "columns"),
     ],
 )
 def test_shapes_that_would_lead_a_kernel_astray_are_refused(call, message):

@@ -91,7 +91,7 @@ def cases(rng, lengths, D, shapes):
             normal(T, (H + 2 * G) * 16),
         ),
         "decay_attention": (
-            lambda x: attention.decay_attention(x, bounds, heads=H, both_ways=flag),
+            lambda x: attention.decay_attention(x, bounds, heads=H, bidirectional=flag),
             normal(T, 3 * H * 16 + H),
         ),
     }

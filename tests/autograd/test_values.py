@@ -90,7 +90,9 @@ def test_decay_attention_is_a_memory_that_each_heads_gate_fades(resting, rng):
         memory = kept[:, None, None] * memory + np.einsum("hk,hv->hkv", k[t], v[t])
         expected.append(np.einsum("hk,hkv->hv", q[t], memory).ravel())
     projected = np.hstack([x.reshape(T, -1) for x in (q, k, v, gates)])
-    assert_allclose(decay_attention(projected, WHOLE, heads=H, both_ways=False).data, expected, atol=1e-10)
+    assert_allclose(
+        decay_attention(projected, WHOLE, heads=H, bidirectional=False).data, expected, atol=1e-10
+    )
 
 
 @given(rngs)

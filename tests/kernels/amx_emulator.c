@@ -40,9 +40,10 @@ typedef struct {
 
 static _Thread_local Config config;
 static _Thread_local Row tiles[TILES][MAX_ROWS];
-static atomic_long products;
+static atomic_long products, configurations;
 
 long emulated_products(void) { return products; }
+long emulated_configurations(void) { return configurations; }
 bool tiles_are_configured(void) { return config.palette != 0; }
 
 static void fault_if(bool broken, int signal_number, const char *why) {
@@ -90,6 +91,7 @@ static void release(void) {
 
 static void configure(const uint8_t *source) {
     release();
+    configurations++;
     if (source[0] == 0) return;
     memcpy(&config, source, sizeof config);
     fault_if(config.palette > 1, SIGSEGV, "no such palette");

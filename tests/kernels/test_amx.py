@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from amxsmall.kernels import amx
+from amxsmall.kernels.gemm_int8 import PanelInt8Matrix, Panels
 from tests.kernels.amx_tiles import working_tiles
 
 sizes = st.sampled_from([0, 1, 7, 15, 16, 17, 31, 32, 33, 60, 64, 65, 130])
@@ -101,30 +102,29 @@ def test_a_row_does_not_depend_on_the_others():
         assert_array_equal(bf16_product(a_MK[m : m + 1], b_KN)[0], together_MN[m])
 
 
-@given(M=sizes, K=sizes, N=sizes, padding=st.integers(0, 7))
-@example(M=290, K=64, N=40, padding=7)  # Blocks of rows; padding past the panels.
-@example(M=3, K=2100, N=300, padding=4)  # Blocks of columns.
-@example(M=3, K=0, N=3, padding=7)
-def test_int8_matches_numpy(M, K, N, padding):
+@given(M=sizes, K=sizes, N=sizes, gated=st.booleans(), whole=st.booleans())
+@example(M=200, K=130, N=128, gated=True, whole=True)  # Blocks of rows, the last of them short.
+@example(M=3, K=0, N=3, gated=False, whole=False)
+def test_int8_has_the_bits_of_the_vector_kernel(M, K, N, gated, whole):
     rng = np.random.default_rng(0)
-    codes_MK = fenced(rng.integers(0, 256, (M, K + padding), np.uint8))
-    weights_KN = rng.integers(-128, 128, (K, N), np.int8)
-    row_scale_M, column_scale_N = fenced(rng.random(M, np.float32)), fenced(rng.random(N, np.float32))
-    offset_N = fenced(128 * weights_KN.sum(axis=0, dtype=np.int32))
-    out_MN = small_integers(rng, M, N)
-    sums_MN = codes_MK[:, :K].astype(np.int32) @ weights_KN - offset_N
-    expected_MN = sums_MN.astype(np.float32) * row_scale_M[:, None] * column_scale_N
-    panels = fenced(amx.pack_int8(weights_KN))
-    amx.matmul_int8(codes_MK, row_scale_M, panels, column_scale_N, offset_N, out_MN)
-    assert_array_equal(out_MN, expected_MN)
+    a_MK, b_KN = small_integers(rng, M, K), small_integers(rng, K, N * (1 + gated))
+    gain_K, onto_MN = (small_integers(rng, K), small_integers(rng, M, N)) if whole and K else (None, None)
+    on_tiles = PanelInt8Matrix(b_KN, amx_rows=0)
+    on_tiles._panels = Panels(*map(fenced, on_tiles._panels))
+    expected_MN = PanelInt8Matrix(b_KN).multiply(a_MK, gain_K, gated, onto_MN)
+    assert_array_equal(on_tiles.multiply(a_MK, gain_K, gated, onto_MN), expected_MN, strict=True)
 
 
-def test_int8_does_not_saturate():
-    K, ones = 4096, np.ones(2, np.float32)
-    panels = amx.pack_int8(np.tile(np.array([127, -128], np.int8), (K, 1)))
-    out = np.empty((2, 2), np.float32)
-    amx.matmul_int8(np.full((2, K), 255, np.uint8), ones, panels, ones, np.zeros(2, np.int32), out)
-    assert_array_equal(out[0], [255 * 127 * K, 255 * -128 * K])
+def test_int8_configures_the_tiles_once_and_leaves_few_rows_to_the_vectors(emulator):
+    if emulator is None:
+        pytest.skip("only the emulator counts instructions")
+    matrix = pickle.loads(pickle.dumps(PanelInt8Matrix(np.ones((128, 144), np.float32), amx_rows=8)))
+    for rows, configurations, products in (7, 0, 0), (8, 1, 2 * 9), (200, 1, 13 * 2 * 9):
+        before = emulator.emulated_configurations(), emulator.emulated_products()
+        matrix.multiply(np.ones((rows, 128), np.float32))
+        after = emulator.emulated_configurations(), emulator.emulated_products()
+        assert np.subtract(after, before).tolist() == [configurations, products]
+        assert not emulator.tiles_are_configured()
 
 
 def test_threads_do_not_disturb_each_other():
@@ -155,11 +155,11 @@ def test_a_block_takes_four_products_a_step_and_releases_the_tiles(emulator):
 
 def test_arrays_that_do_not_fit_never_reach_the_library():
     a, out = np.ones((4, 40), np.float32), np.empty((4, 4), np.float32)
-    panels, int8_panels = amx.pack_bf16(a.T), amx.pack_int8(np.ones((40, 4), np.int8))
+    panels = amx.pack_bf16(a.T)
     for arguments in [
         (a.astype(np.float64), panels, out),
         (a[:, :8], panels, out),
-        (a, int8_panels, out),
+        (a, panels.view(np.int8), out),
         (a, panels, out[:3]),
         (a, panels, out.T),
         (a, panels, np.empty((4, 40), np.float32)),
@@ -167,5 +167,3 @@ def test_arrays_that_do_not_fit_never_reach_the_library():
     ]:
         with pytest.raises(ValueError, match=r"expected|read-only"):
             amx.matmul_bf16(*arguments)
-    with pytest.raises(ValueError, match="expected"):
-        amx.matmul_int8(np.ones((4, 72), np.uint8), out[0], int8_panels, out[0], np.zeros(4, np.int32), out)

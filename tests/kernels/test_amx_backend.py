@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from amxsmall.autograd import no_grad
 from amxsmall.autograd.layers import pool
 from amxsmall.autograd.losses import cross_entropy
-from amxsmall.kernels import backend
+from amxsmall.kernels import backend, race
 from amxsmall.model.config import PRESETS
 from amxsmall.model.network import Batch, Network
 from amxsmall.model.weights import initial_weights, new_head
@@ -47,7 +47,29 @@ def trained(precision=None):
 def test_amx_is_chosen_where_it_works(monkeypatch):
     monkeypatch.delenv("AMXSMALL_BACKEND", raising=False)
     monkeypatch.setattr(backend, "_chosen", None)
-    assert backend.current() is backend.AMX
+    assert (backend.current().name, backend.current().training_precision) == ("amx", "bf16")
+
+
+@pytest.fixture
+def fresh_race(monkeypatch, tmp_path):
+    backend.NUMBA.multiply(*np.ones((2, 1, 1), np.float32), "int8")  # From the usual cache.
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(race, "amx_rows", race.amx_rows.__wrapped__)  # Each call is like a new process.
+
+
+@pytest.mark.parametrize(("slower_up_to", "fewest"), [(0, 8), (16, 32), (1000, None)])
+def test_the_race_finds_where_tiles_pay_and_is_remembered(fresh_race, monkeypatch, slower_up_to, fewest):
+    real_seconds = race._seconds
+
+    def seconds(matrix, a_MK):
+        real_seconds(matrix, a_MK[:1])
+        return 2 if matrix._amx_rows is None else 3 if len(a_MK) <= slower_up_to else 1
+
+    with monkeypatch.context() as patch:
+        patch.setattr(race, "_seconds", seconds)
+        assert backend.RACED_AMX.pack(np.ones((4, 4), np.float32), "int8")._amx_rows == fewest
+    monkeypatch.setattr(race, "_seconds", None)
+    assert race.amx_rows() == fewest
 
 
 def test_training_uses_the_tiles_and_follows_imitated_bf16(emulator):
@@ -76,5 +98,5 @@ def test_an_int8_prediction_has_the_bits_of_the_numba_backend(emulator):
 
 @pytest.mark.parametrize("weight", [1.0, -1.0])
 def test_the_largest_codes_do_not_saturate(weight):
-    a, b = np.ones((2, 4096), np.float32), np.full((4096, 2), weight, np.float32)
+    a, b = np.ones((8, 4096), np.float32), np.full((4096, 2), weight, np.float32)
     assert_array_equal(backend.AMX.pack(b, "int8").multiply(a), backend.NUMPY.pack(b, "int8").multiply(a))

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from amxsmall.kernels import backend, gemm_transposed
 from amxsmall.kernels.gemm import BLOCK_DEPTH, BLOCK_ROWS
-from amxsmall.kernels.quantise import quantise_rows, quantise_rows_reference, quantise_weights, round_to_bf16
+from amxsmall.kernels.quantise import quantise_weights, round_to_bf16
 from amxsmall.kernels.target import TILE_COLUMNS
 
 shapes = st.tuples(
@@ -108,10 +108,12 @@ def test_a_row_does_not_depend_on_the_others(table, precision, shape, seed):
 
 
 @given(shape=shapes, seed=seeds, size=st.sampled_from([0, 1e-38, 1, 1e30]))
-def test_quantise_rows_equals_its_reference(shape, seed, size):
-    x = operands(shape, seed)[0] * np.float32(size)
-    for found, expected in zip(quantise_rows(x), quantise_rows_reference(x), strict=True):
-        assert_array_equal(found, expected, strict=True)
+def test_int8_equals_its_reference_for_activations_of_any_size(shape, seed, size):
+    a, b = operands(shape, seed)
+    a *= np.float32(size)
+    assert_array_equal(
+        backend.NUMBA.multiply(a, b, "int8"), backend.NUMPY.multiply(a, b, "int8"), strict=True
+    )
 
 
 def test_bf16_rounds_ties_to_even_and_keeps_special_values():

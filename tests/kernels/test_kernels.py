@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from amxsmall.errors import UsageError
 from amxsmall.kernels import backend
 from amxsmall.kernels.adamw import AdamStep
+from amxsmall.kernels.attention_int16 import WIDEST_WINDOW
 from amxsmall.kernels.drawing import Filters
-from amxsmall.kernels.rotary import turn_table
+from amxsmall.kernels.rotary import rope_table
 from amxsmall.kernels.scan import LONGEST_CHUNK
 from amxsmall.kernels.tile import BLOCK
 
@@ -23,13 +24,13 @@ def arguments_by_kernel(rng, lengths, D, E, G, H, window):
 
     bounds = np.cumsum([0, *lengths])
     T, flag = bounds[-1], bool(rng.integers(2))
-    table = turn_table(max(lengths, default=0), E, np.dtype(np.float32))
+    table = rope_table(max(lengths, default=0), E, np.dtype(np.float32))
     attention = (normal(T, (H + 2 * G) * E), table, bounds, H, window)
     scan = (normal(T, 3 * H * E + H) / 4, -np.exp(2 * normal(T, H) - 2), bounds, flag)
     rows = rng.permutation(T + 2)[:T]
     step = AdamStep(0.1, 0.9, 0.95, 0.5, int(rng.integers(1, 9)))
     W, slot_T = window[0] + 1, rng.integers(0, 3, T)
-    ring = (normal(3, G, 2, W, E), attention[0], turn_table(2 * W, E, table.dtype), slot_T, rows)
+    cached = (normal(3, G, 2, W, E), attention[0], rope_table(2 * W, E, table.dtype), slot_T, rows)
     filters = Filters(rng.choice([0.3, 2]), rng.choice([1, 9, 999]), rng.choice([0.7, 1]), 0.05 * flag)
     return {
         "rms_norm": (normal(T, D), normal(D)),
@@ -38,11 +39,12 @@ def arguments_by_kernel(rng, lengths, D, E, G, H, window):
         "gate_backward": (normal(T, D), normal(T, 2 * D)),
         "softmax": (30 * normal(T, D) - 100,),
         "attend": attention,
+        "attend_int16": attention,
         "attend_backward": (normal(T, H * E), *attention),
         "scan": scan,
         "scan_backward": (normal(T, H * E), *scan),
-        "fill_ring": ring,
-        "attend_ring": ring,
+        "fill_cache": cached,
+        "attend_cached": cached,
         "advance_state": (normal(3, H, E, E), *scan[:2], slot_T),
         "draw": (normal(T, 9 * D).round(1), -normal(9 * D).round(), rng.random(T), filters),
         "multiply_transposed": (normal(2 * T, 4 * D - 3), normal(2 * T, window[0])),
@@ -86,8 +88,41 @@ def test_kernel_matches_its_reference(name, seed, lengths, D, E, heads, window):
     fast, reference = getattr(backend.NUMBA, name), getattr(backend.NUMPY, name)
     assert fast is not reference
     found, expected = results_and_arguments(fast, arguments), results_and_arguments(reference, arguments)
+    tolerance = 2e-3 if name == "attend_int16" else 2e-5
     for one, other in zip(found, expected, strict=True):
-        assert_allclose(one, other, rtol=1e-4, atol=2e-5 * max(1, np.abs(other).max(initial=0)), strict=True)
+        assert_allclose(
+            one, other, rtol=1e-4, atol=tolerance * max(1, np.abs(other).max(initial=0)), strict=True
+        )
+
+
+def attention_arguments(qkv, window, heads=2):
+    return (
+        qkv,
+        rope_table(len(qkv), qkv.shape[1] // 3 // heads, qkv.dtype),
+        np.array([0, len(qkv)]),
+        heads,
+        window,
+    )
+
+
+@pytest.mark.parametrize("reach", [0, 64, WIDEST_WINDOW // 2 - 1, WIDEST_WINDOW])
+@pytest.mark.parametrize(("query", "value"), [(0, 1), (0, -1e9), (0, 0), (1, 1e-9), (-1e4, 1)])
+def test_int16_attention_does_not_overflow_when_every_number_is_at_its_peak(reach, query, value):
+    qkv = np.tile(np.repeat(np.float32([query, 1, value]), 64), (2 * WIDEST_WINDOW, 1))
+    found = backend.NUMBA.attend_int16(*attention_arguments(qkv, (reach, reach)))
+    assert_allclose(found, value, rtol=5e-3)
+
+
+@given(seed=st.integers(0, 2**32 - 1), window=st.tuples(st.integers(0, 20), st.integers(0, 20)))
+def test_int16_attention_is_unmoved_by_a_token_that_it_cannot_see(seed, window):
+    rng, (behind, beyond) = np.random.default_rng(seed), window
+    qkv, loud = rng.standard_normal((70, 192), np.float32), rng.integers(70)
+    before = backend.NUMBA.attend_int16(*attention_arguments(qkv, window))
+    qkv[loud] *= 1e6
+    after = backend.NUMBA.attend_int16(*attention_arguments(qkv, window))
+    blind = (np.arange(70) < loud - beyond) | (np.arange(70) > loud + behind)
+    assert_array_equal(after[blind], before[blind])
+    assert not np.array_equal(after[loud], before[loud])
 
 
 def test_the_exponential_is_accurate_and_passes_nan_on():

@@ -1,11 +1,11 @@
-"""Attention for texts that arrive a few tokens at a time, and so must keep their past between calls.
+"""The KV cache and the recurrent state: attention for decoding, where texts arrive a few tokens at a time.
 
 Shapes are as in attention.py, with S slots, one for each text, and a window of W tokens. Token t belongs
-to the text in slot_T[t], and a text's tokens come in order. The memories are changed in place.
+to the text in slot_T[t], and a text's tokens come in order. Caches and states are changed in place.
 
-A window layer keeps a ring, (S, G, 2, W, E), of keys and values: position p overwrites place p % W, which
-has just left the window. Rotary scores depend only on distance, so a key is turned by its place and not
-by its position, and a table of 2 W turns serves a text of any length.
+A window layer's KV cache is a ring buffer, (S, G, 2, W, E): position p overwrites place p % W, which has
+just left the window. RoPE scores depend only on distance, so a key is rotated by its place and not by its
+position, and a RoPE table of 2 W positions serves a text of any length.
 """
 
 import numpy as np
@@ -29,42 +29,42 @@ from amxsmall.kernels.simd import (
     store,
     zeros,
 )
-from amxsmall.kernels.tile import BLOCK, copy_rows, rows_at
+from amxsmall.kernels.tile import BLOCK, Rows, copy_rows, rows_at
 
 
-def fill_ring_reference(
-    ring_SG2WE: np.ndarray,
+def fill_cache_reference(
+    cache_SG2WE: np.ndarray,
     qkv_TC: np.ndarray,
-    turns_P2R: np.ndarray,
+    rope_P2R: np.ndarray,
     slot_T: np.ndarray,
     position_T: np.ndarray,
 ) -> None:
     """Store each token's keys and values."""
-    _, G, _, W, E = ring_SG2WE.shape
+    _, G, _, W, E = cache_SG2WE.shape
     _, k_TGE, v_TGE = split_heads(qkv_TC, (qkv_TC.shape[1] // E - 2 * G, G, G), E)
-    k_TGE = rotate_reference(k_TGE, turns_P2R[position_T % W], False)
+    k_TGE = rotate_reference(k_TGE, rope_P2R[position_T % W], False)
     for t, (slot, place) in enumerate(zip(slot_T, position_T % W, strict=True)):
-        ring_SG2WE[slot, :, :, place] = np.stack([k_TGE[t], v_TGE[t]], axis=1)
+        cache_SG2WE[slot, :, :, place] = np.stack([k_TGE[t], v_TGE[t]], axis=1)
 
 
-def attend_ring_reference(
-    ring_SG2WE: np.ndarray,
+def attend_cached_reference(
+    cache_SG2WE: np.ndarray,
     qkv_TC: np.ndarray,
-    turns_P2R: np.ndarray,
+    rope_P2R: np.ndarray,
     slot_T: np.ndarray,
     position_T: np.ndarray,
 ) -> np.ndarray:
-    """Store each token in turn, and let it attend to all that its ring then holds. Returns (T, H * E)."""
-    _, G, _, W, E = ring_SG2WE.shape
+    """Store each token in turn, and let it attend to all that its cache then holds. Returns (T, H * E)."""
+    _, G, _, W, E = cache_SG2WE.shape
     H = qkv_TC.shape[1] // E - 2 * G
     q_THE = split_heads(qkv_TC, (H,), E)[0]
     out_THE = np.empty_like(q_THE)
     for t, (slot, position) in enumerate(zip(slot_T, position_T, strict=True)):
-        fill_ring_reference(ring_SG2WE, qkv_TC[[t]], turns_P2R, slot_T[[t]], position_T[[t]])
-        k_HKE, v_HKE = np.repeat(ring_SG2WE[slot, :, :, : position + 1], H // G, axis=0).swapaxes(0, 1)
+        fill_cache_reference(cache_SG2WE, qkv_TC[[t]], rope_P2R, slot_T[[t]], position_T[[t]])
+        k_HKE, v_HKE = np.repeat(cache_SG2WE[slot, :, :, : position + 1], H // G, axis=0).swapaxes(0, 1)
         # The keys in later places are from the lap before, so the query is W further from them.
-        turn_K = position % W + W * (np.arange(k_HKE.shape[1]) > position % W)
-        q_KHE = rotate_reference(q_THE[[t]], turns_P2R[turn_K], False)
+        position_K = position % W + W * (np.arange(k_HKE.shape[1]) > position % W)
+        q_KHE = rotate_reference(q_THE[[t]], rope_P2R[position_K], False)
         scores_HK = np.einsum("khe,hke->hk", q_KHE, k_HKE) * E**-0.5
         weights_HK = np.exp(scores_HK - scores_HK.max(axis=1, keepdims=True))
         out_THE[t] = np.einsum("hk,hke->he", weights_HK / weights_HK.sum(axis=1, keepdims=True), v_HKE)
@@ -86,70 +86,72 @@ def advance_state_reference(
 
 
 @kernel
-def fill_ring(
-    ring_SG2WE: np.ndarray,
+def fill_cache(
+    cache_SG2WE: np.ndarray,
     qkv_TC: np.ndarray,
-    turns_P2R: np.ndarray,
+    rope_P2R: np.ndarray,
     slot_T: np.ndarray,
     position_T: np.ndarray,
 ) -> None:
     for t in range(len(qkv_TC)):
-        _store(ring_SG2WE, qkv_TC, pointer_to(turns_P2R), t, slot_T[t], position_T[t] % ring_SG2WE.shape[3])
+        _store(cache_SG2WE, qkv_TC, pointer_to(rope_P2R), t, slot_T[t], position_T[t] % cache_SG2WE.shape[3])
 
 
-def attend_ring(
-    ring_SG2WE: np.ndarray,
+def attend_cached(
+    cache_SG2WE: np.ndarray,
     qkv_TC: np.ndarray,
-    turns_P2R: np.ndarray,
+    rope_P2R: np.ndarray,
     slot_T: np.ndarray,
     position_T: np.ndarray,
 ) -> np.ndarray:
-    _, G, _, W, E = ring_SG2WE.shape
+    _, G, _, W, E = cache_SG2WE.shape
     out_TC = aligned_empty((len(qkv_TC), qkv_TC.shape[1] - 2 * G * E))
-    _attend_ring(out_TC, ring_SG2WE, qkv_TC, turns_P2R, slot_T, position_T, np.empty(E + W, np.float32))
+    _attend_cached(out_TC, cache_SG2WE, qkv_TC, rope_P2R, slot_T, position_T, np.empty(E + W, np.float32))
     return out_TC
 
 
 @inlined
-def _keys_and_values(ring_SG2WE: np.ndarray, slot: int, g: int) -> tuple[Pointer, Pointer]:
-    _, G, _, W, E = ring_SG2WE.shape
-    keys = ahead(pointer_to(ring_SG2WE), (slot * G + g) * 2 * W * E)
+def _keys_and_values(cache_SG2WE: np.ndarray, slot: int, g: int) -> tuple[Pointer, Pointer]:
+    _, G, _, W, E = cache_SG2WE.shape
+    keys = ahead(pointer_to(cache_SG2WE), (slot * G + g) * 2 * W * E)
     return keys, ahead(keys, W * E)
 
 
 @inlined
-def _store(ring_SG2WE: np.ndarray, qkv_TC: np.ndarray, turns: Pointer, t: int, slot: int, place: int) -> None:
-    _, G, _, _, E = ring_SG2WE.shape
+def _store(cache_SG2WE: np.ndarray, qkv_TC: np.ndarray, rope: Pointer, t: int, slot: int, place: int) -> None:
+    _, G, _, _, E = cache_SG2WE.shape
     for g in range(G):
-        (keys, values), column = _keys_and_values(ring_SG2WE, slot, g), qkv_TC.shape[1] - (2 * G - g) * E
-        key = ahead(keys, place * E), E
-        rotate_rows(key, rows_at(qkv_TC, t, column), ahead(turns, place * E), (1, E), 1.0, False)
-        copy_rows((ahead(values, place * E), E), rows_at(qkv_TC, t, column + G * E), 1, E)
+        (keys, values), column = _keys_and_values(cache_SG2WE, slot, g), qkv_TC.shape[1] - (2 * G - g) * E
+        key = Rows(ahead(keys, place * E), E)
+        rotate_rows(key, rows_at(qkv_TC, t, column), ahead(rope, place * E), (1, E), 1.0, False)
+        copy_rows(Rows(ahead(values, place * E), E), rows_at(qkv_TC, t, column + G * E), 1, E)
 
 
 @kernel
-def _attend_ring(
+def _attend_cached(
     out_TC: np.ndarray,
-    ring_SG2WE: np.ndarray,
+    cache_SG2WE: np.ndarray,
     qkv_TC: np.ndarray,
-    turns_P2R: np.ndarray,
+    rope_P2R: np.ndarray,
     slot_T: np.ndarray,
     position_T: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    (_, G, _, W, E), turns, zero = ring_SG2WE.shape, pointer_to(turns_P2R), zeros(np.float32, BLOCK)
+    (_, G, _, W, E), rope, zero = cache_SG2WE.shape, pointer_to(rope_P2R), zeros(np.float32, BLOCK)
     H, q, weights = out_TC.shape[1] // E, pointer_to(scratch), ahead(pointer_to(scratch), E)
     for t in range(len(qkv_TC)):
         place, held = position_T[t] % W, min(position_T[t] + 1, W)
-        _store(ring_SG2WE, qkv_TC, turns, t, slot_T[t], place)
+        _store(cache_SG2WE, qkv_TC, rope, t, slot_T[t], place)
         for h in range(H):
-            keys, values = _keys_and_values(ring_SG2WE, slot_T[t], h * G // H)
-            for first, end, turn in ((0, place + 1, place), (place + 1, held, place + W)):
-                rotate_rows((q, E), rows_at(qkv_TC, t, h * E), ahead(turns, turn * E), (1, E), E**-0.5, False)
+            keys, values = _keys_and_values(cache_SG2WE, slot_T[t], h * G // H)
+            for first, end, position in ((0, place + 1, place), (place + 1, held, place + W)):
+                rotate_rows(
+                    Rows(q, E), rows_at(qkv_TC, t, h * E), ahead(rope, position * E), (1, E), E**-0.5, False
+                )
                 for key in range(first, end):
                     sums = zero
                     for e in range(0, E, BLOCK):
-                        prefetch(values, key * E + e)  # A batch's rings are too large for the cache.
+                        prefetch(values, key * E + e)  # A batch's values are too large for the cache.
                         sums = fma(load(q, e, zero), load(keys, key * E + e, zero), sums)
                     weights[key] = lane_sum(sums)
             peak = largest(weights, held, False)
