@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import islice, pairwise
 
 from amxsmall.errors import DataError
-from amxsmall.rows.delimited import SURE_VOTES, Delimited, Record
+from amxsmall.rows.delimited import SURE_VOTES, Delimited
 from amxsmall.rows.fields import (
     NO_HEADER_ADVICE,
     PASSAGE_FIELDS,
@@ -20,6 +20,7 @@ from amxsmall.rows.fields import (
 )
 from amxsmall.rows.layouts import LINE
 from amxsmall.rows.options import MAX_ROW_CHARACTERS, ReadOptions
+from amxsmall.rows.quoted import Record
 from amxsmall.rows.stream import BAD_BYTES, TextStream
 
 log = logging.getLogger(__name__)
