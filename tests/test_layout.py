@@ -6,7 +6,7 @@ from pathlib import Path
 
 import amxsmall
 
-ORDER = "kernels autograd rows text model training tasks stages lab corpus teacher recipes cli".split()  # noqa: SIM905
+ORDER = "kernels autograd rows text model training tasks stages lab corpus teacher recipes serve cli".split()  # noqa: SIM905
 ROOT = Path(amxsmall.__file__).parent
 
 

@@ -25,6 +25,7 @@ COMMANDS: tuple[str, ...] = (
     "train",
     "eval",
     "run",
+    "serve",
     "generate",
     "info",
     "diagnose",

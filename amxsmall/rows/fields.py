@@ -91,7 +91,7 @@ def field_value(fields: Mapping[str, Any], name: str) -> Any:
 
 def has_field(fields: Mapping[str, Any], name: str) -> bool:
     """Even if its value is null."""
-    return name in fields or fold(name) in map(fold, _dotted_names(fields))
+    return name in fields or fold(name) in map(fold, dotted_names(fields))
 
 
 def columns_holding(fields: Collection[str], columns: Sequence[str]) -> list[str]:
@@ -131,14 +131,14 @@ def whole_characters(text: str) -> str:
 
 
 def _field_names(rows: Sequence[Row]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in _dotted_names(row.fields)))
+    return list(dict.fromkeys(name for row in rows for name in dotted_names(row.fields)))
 
 
-def _dotted_names(fields: Mapping[str, Any]) -> Iterator[str]:
+def dotted_names(fields: Mapping[str, Any]) -> Iterator[str]:
     for key, value in fields.items():
         yield key
         if isinstance(value, dict):
-            yield from (f"{key}.{name}" for name in _dotted_names(value))
+            yield from (f"{key}.{name}" for name in dotted_names(value))
 
 
 def _listed(names: Sequence[str], most: int = 20) -> str:

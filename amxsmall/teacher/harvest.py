@@ -18,6 +18,7 @@ from amxsmall.corpus.outputs import (
 from amxsmall.corpus.records import lock
 from amxsmall.errors import UsageError, import_extra
 from amxsmall.files import naming_a_full_disk, replacing
+from amxsmall.rows.locations import is_url
 from amxsmall.rows.paths import STANDARD_STREAM, find_files
 from amxsmall.rows.row import Row
 from amxsmall.rows.writer import OutputFormat, as_json
@@ -104,6 +105,8 @@ def journal_and_rejects(
     """Finds every fault that it can before the teacher is asked. `inputs` are all the files to be read."""
     if output == STANDARD_STREAM or names_a_folder(output):
         raise UsageError(f"-o {output}: name a file, such as rows.jsonl. The replies are kept beside it.")
+    if is_url(output):
+        raise UsageError("-o names a URL. Name a local file, since the replies are kept beside it.")
     path, format = file_behind(output), OutputFormat.of(output)
     check_installed(format)
     refuse_overwriting([path, rejects_beside(output)], inputs, find_files(inputs, any_extension=True))

@@ -42,6 +42,10 @@ COMMANDS = {
         --restart --workers=N --scheduler=ADDRESS --shard=I/N --labels=NAMES --where=CONDITION --dropped=FILE
         --split-by=FIELD --redact --limit=N --pattern=LABEL=REGEX
     """,
+    "serve": f"""
+        MODEL... --host=HOST --port=N --workers=N --warm-only --max-body-bytes=N --max-rows=N --max-queue=N
+        --max-tokens=N --timeout=SECONDS {PREDICTING} --top-k=K --labels=NAMES
+    """,
     "generate": """
         MODEL PROMPT --context=TEXT --context-file=FILE --no-abstain --encoding=NAME
         --precision=fp32|bf16|int8 --max-tokens=N --temperature=T --top-k=K --top-p=P --min-p=P

@@ -204,3 +204,8 @@ def test_the_server_must_be_named(capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["synthesize", "--topics", "a", "-o", "out.jsonl"])
     assert "error: the following arguments are required: --endpoint, --model" in capsys.readouterr().err
+
+
+def test_an_output_that_is_a_url_is_refused_before_any_request(command, server):
+    result = command("label corpus.txt --labels even,odd -o memory://bucket/rows.jsonl")
+    assert result.status == 2 and "local file" in result.messages and not server.requests
