@@ -1,6 +1,7 @@
 """Settings of the whole process. Our commands and their workers make them, and the library never does."""
 
 import ctypes
+import gc
 import platform
 from functools import cache
 
@@ -18,3 +19,9 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for parameter, value in _MALLOC_SETTINGS.items():
             ctypes.CDLL(None).mallopt(parameter, value)
+
+
+def collect_garbage_rarely() -> None:
+    """Or the collector walks all of Numba, and each block's rows, again and again as rows come and go."""
+    gc.freeze()
+    gc.set_threshold(100_000)

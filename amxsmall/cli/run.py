@@ -1,7 +1,6 @@
 """Run models over a corpus, to label, score, filter, split or redact it. The same command resumes a run."""
 
 import argparse
-import gc
 import logging
 import os
 import re
@@ -20,6 +19,7 @@ from amxsmall.cli.report import Report, Status
 from amxsmall.cli.tables import aligned, one_line, paragraphs
 from amxsmall.cli.values import count
 from amxsmall.corpus.cores import ONE_THREAD
+from amxsmall.process import collect_garbage_rarely
 from amxsmall.rows.writer import as_json
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def execute(args: argparse.Namespace) -> Report:
 
     settings = from_flags(RunSettings, args, reading=read_options(args), prediction=given_options(args))
     models = load_models(args.model)
-    gc.freeze()  # As in the workers' own processes.
+    collect_garbage_rarely()  # As in the workers' own processes.
     figures = _figures(run_corpus(models, args.inputs, args.output, settings))
     text = _describe(figures)
     if args.output == "-":  # Standard output holds the rows.

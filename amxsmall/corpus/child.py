@@ -1,6 +1,5 @@
 """The program that each process of a `LocalPool` runs."""
 
-import gc
 import os
 import sys
 import threading
@@ -8,12 +7,12 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from amxsmall.errors import AmxsmallError
-from amxsmall.process import keep_freed_memory
+from amxsmall.process import collect_garbage_rarely, keep_freed_memory
 
 
 def serve(parent: Connection) -> None:
     job = parent.recv()
-    gc.freeze()  # Or the collector would walk all of Numba again and again as rows come and go.
+    collect_garbage_rarely()
     while True:
         method, task = parent.recv()
         try:

@@ -127,7 +127,12 @@ def text_of(fields: Mapping[str, Any], name: str) -> str:
 
 def whole_characters(text: str) -> str:
     """JSON can spell half an emoji, which UTF-8 cannot. One character for another keeps the offsets."""
-    return text if text.isascii() else SURROGATE.sub("\ufffd", text)
+    if not text.isascii():
+        try:
+            text.encode("utf-16")  # Many times quicker than a search.
+        except UnicodeEncodeError:
+            return SURROGATE.sub("\ufffd", text)
+    return text
 
 
 def _field_names(rows: Sequence[Row]) -> list[str]:

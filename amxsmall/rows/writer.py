@@ -4,8 +4,10 @@ import base64
 import csv
 import gzip
 import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from json.encoder import encode_basestring
 from types import NoneType, SimpleNamespace
 from typing import Any
@@ -14,6 +16,8 @@ from amxsmall.errors import UsageError, import_extra
 from amxsmall.rows.cells import guarded
 from amxsmall.rows.paths import FileName
 from amxsmall.rows.row import Row
+
+GZIP_LEVEL = 2  # Higher ones take longer than a fast model does, to save a few per cent.
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class OutputFormat:
         return self.name in ("csv", "tsv")
 
     def header(self, columns: Sequence[str]) -> bytes:
-        return self._pack(self._table_lines([columns]) if self.is_table else [])
+        return self._compressed(self._table_lines([columns]) if self.is_table else "")
 
     def encode(self, rows: Sequence[Row], header: Sequence[str], added: Mapping[str, list[Any]]) -> bytes:
         """The fields of one block's rows, which for a table are those in `header`, then the `added` columns.
@@ -46,32 +50,32 @@ class OutputFormat:
         if self.is_table:
             kept = [_cells([row.fields.get(name) for row in rows]) for name in header]
             ours = [_cells(guarded(values)) for values in added.values()]
-            return self._pack(self._table_lines(zip(*kept, *ours, strict=True)))
-        members = [_members(name, values) for name, values in added.items()]
-        if rows and rows[0].json and members:
+            return self._compressed(self._table_lines(zip(*kept, *ours, strict=True)))
+        if not rows:
+            return self._compressed("")
+        if rows[0].json:
             # Splicing ours into the object's own text leaves its every digit and escape as it was.
-            theirs = [row.json or "" for row in rows]
-            ours = map(", ".join, zip(*members, strict=True))
-            commas = [", " if row.fields else "" for row in rows]
-            return self._pack(
-                [f"{a[:-1]}{comma}{b}}}" for a, comma, b in zip(theirs, commas, ours, strict=True)]
-            )
-        if rows:
-            members[:0] = [_members(name, [row.fields[name] for row in rows]) for name in rows[0].fields]
-        return self._pack([f"{{{inside}}}" for inside in map(", ".join, zip(*members, strict=True))])
+            openings = [(row.json or "")[:-1] for row in rows]
+            parts: list[Iterable[str]] = [openings, [", " if row.fields and added else "" for row in rows]]
+        else:
+            added = {name: [row.fields[name] for row in rows] for name in rows[0].fields} | dict(added)
+            parts = [["{"] * len(rows)]
+        for number, (name, values) in enumerate(added.items()):
+            parts += repeat(f"{', ' if number else ''}{as_json(name)}: "), _json_values(values)
+        return self._compressed("".join(chain.from_iterable(zip(*parts, repeat("}\n"), strict=False))))
 
-    def _table_lines(self, records: Iterable[Iterable[Any]]) -> list[str]:
+    def _table_lines(self, records: Iterable[Iterable[Any]]) -> str:
         lines: list[str] = []
         delimiter = "," if self.name == "csv" else "\t"
         csv.writer(SimpleNamespace(write=lines.append), delimiter=delimiter).writerows(records)
         # Asked to end lines with LF alone, the writer would leave a cell that holds a CR unquoted.
-        return [line.removesuffix("\r\n") for line in lines]
+        return "\n".join([*(line.removesuffix("\r\n") for line in lines), ""])
 
-    def _pack(self, lines: list[str]) -> bytes:
+    def _compressed(self, text: str) -> bytes:
         # Half an emoji has no UTF-8, so it goes back to being the JSON escape that it came as.
-        data = "\n".join([*lines, ""]).encode(errors="backslashreplace")
+        data = text.encode(errors="backslashreplace")
         if self.compression == ".gz":
-            return gzip.compress(data, compresslevel=4, mtime=0)
+            return gzip.compress(data, compresslevel=GZIP_LEVEL, mtime=0)
         if self.compression == ".zst":
             return import_extra("zstandard", "zstd").ZstdCompressor(write_checksum=True).compress(data)
         return data
@@ -101,12 +105,11 @@ def _spell(value: Any) -> str:
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 
-def _members(name: str, values: list[Any]) -> list[str]:
-    """`"name": value` for each value."""
-    types, key = set(map(type, values)), as_json(name)
-    if types <= {int, float} and all(value - value == 0 for value in values):  # Neither NaN nor infinite.
-        return [f"{key}: {value!r}" for value in values]
-    return [f"{key}: {text}" for text in map(encode_basestring if types == {str} else as_json, values)]
+def _json_values(values: list[Any]) -> Iterable[str]:
+    types = set(map(type, values))
+    if types == {int} or (types == {float} and math.isfinite(sum(values))):
+        return map(repr, values)
+    return map(encode_basestring if types == {str} else as_json, values)
 
 
 def _cells(values: list[Any]) -> list[Any]:

@@ -4,6 +4,8 @@ import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from amxsmall.errors import DataError, UsageError
@@ -60,9 +62,9 @@ class Chain:
         return json.loads(json.dumps(identity | {"--keep": self.keep}))
 
     def apply(self, batch: Batch) -> tuple[Batch, list[Tally]]:
-        if self.keep is None:
-            rows, ours = batch.rows, self.added.keys()
-            clashing = [at for at in batch.kept if not ours.isdisjoint(rows[at].fields.keys())]
+        rows, ours = batch.rows, set(self.added)
+        if self.keep is None and not ours.isdisjoint(chain.from_iterable(map(attrgetter("fields"), rows))):
+            clashing = [at for at in batch.kept if not ours.isdisjoint(rows[at].fields)]
             batch.each(clashing, lambda at: self._reject_clash(rows[at].fields))
         tallies = []
         for stage in self.stages:

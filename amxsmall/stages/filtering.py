@@ -2,13 +2,18 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import compress, repeat
+from operator import not_
+from types import NoneType
 from typing import Any, Self
 
 from amxsmall.errors import DataError, UsageError
 from amxsmall.rows.fields import choose_field, fold
 from amxsmall.rows.row import Row
-from amxsmall.stages.comparing import as_number
+from amxsmall.stages.comparing import ORDERINGS, as_number
 from amxsmall.stages.conditions import Comparison, Condition, Field
 from amxsmall.stages.stage import Batch, Stage, Tally
 from amxsmall.tasks.shared.annotation import FieldKind
@@ -41,16 +46,35 @@ class Filter(Stage):
         return {"--where": str(self.condition)}
 
     def apply(self, batch: Batch, tally: Tally) -> Batch:
-        def holds(at: int) -> bool:
-            try:
-                return self.condition.holds(lambda name: batch.value(at, self.names[name]))
-            except DataError as error:
-                raise DataError(f"{self.title}: {error}") from None
-
-        verdicts = batch.each(batch.kept, holds)
-        batch.kept = [at for at, verdict in verdicts.items() if verdict]
-        batch.dropped = sorted(batch.dropped + [at for at, verdict in verdicts.items() if not verdict])
+        verdicts = self._all_at_once(batch)
+        if verdicts is None:
+            verdicts = list(batch.each(batch.kept, partial(self._holds, batch)).values())
+        batch.dropped = sorted([*batch.dropped, *compress(batch.kept, map(not_, verdicts))])
+        batch.kept = list(compress(batch.kept, verdicts))
         return batch
+
+    def _holds(self, batch: Batch, at: int) -> bool:
+        try:
+            return self.condition.holds(lambda name: batch.value(at, self.names[name]))
+        except DataError as error:
+            raise DataError(f"{self.title}: {error}") from None
+
+    def _all_at_once(self, batch: Batch) -> list[bool] | None:
+        """For the usual clauses, on one field: a label, of which there are few, or a number and its bound."""
+        if len(self.names) > 1:
+            return None
+        (name,) = self.names.values()
+        values, clause = batch.values(batch.kept, name), self.condition
+        types = set(map(type, values))
+        if types <= {str, NoneType}:
+            with suppress(DataError):
+                examples = dict(zip(values, batch.kept, strict=True))
+                verdicts = {value: self._holds(batch, at) for value, at in examples.items()}
+                return list(map(verdicts.__getitem__, values))
+        elif isinstance(clause, Comparison) and {*types, type(clause.right)} <= {int, float}:
+            compare = ORDERINGS.get(clause.operator or "")
+            return list(map(compare, values, repeat(clause.right))) if compare else None
+        return None
 
 
 def cutoffs(filters: Sequence[Filter], score: str) -> list[float]:
@@ -60,9 +84,7 @@ def cutoffs(filters: Sequence[Filter], score: str) -> list[float]:
         for comparison in stage.condition.comparisons():
             for side, other in (comparison.left, comparison.right), (comparison.right, comparison.left):
                 if isinstance(side, Field) and stage.names[side.name] == score:
-                    numbers.append(
-                        as_number(other) if comparison.operator in ("<", "<=", ">", ">=") else None
-                    )
+                    numbers.append(as_number(other) if comparison.operator in ORDERINGS else None)
     return numbers if all(isinstance(x, int | float) and math.isfinite(x) for x in numbers) else []
 
 

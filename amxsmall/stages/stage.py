@@ -32,6 +32,11 @@ class Batch:
     def value(self, at: int, name: str) -> Any:
         return self.added[name][at] if name in self.added else field_value(self.rows[at].fields, name)
 
+    def values(self, positions: Iterable[int], name: str) -> list[Any]:
+        if name in self.added:
+            return list(map(self.added[name].__getitem__, positions))
+        return [field_value(self.rows[at].fields, name) for at in positions]
+
     def add(self, name: str, positions: Iterable[int], values: Sequence[Any]) -> None:
         if len(values) == len(self.rows):
             self.added[name] = list(values)

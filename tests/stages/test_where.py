@@ -96,3 +96,15 @@ def test_a_mistake_is_refused(where, message):
 def test_a_cell_that_is_no_number_is_rejected_and_not_dropped():
     (reject,) = applied("cell > 1", ROW | {"cell": "1,5"}).rejects
     assert "not a plain number" in reject.reason
+
+
+@given(
+    cells=st.lists(st.sampled_from([0, 1.5, 2, float("nan"), True, None, "", "2", "x"]), max_size=4),
+    where=st.sampled_from(["a > 1", "1 >= a", "a != 2", "a == 'true'", "not a", "a < 'y'", "a <= null"]),
+)
+def test_a_rows_verdict_does_not_depend_on_its_batch(cells, where):
+    rows = [{"text": str(n), "a": cell, "b": 0} for n, cell in enumerate(cells)]
+    together = Pipeline(toy(Length()), where=where).apply(rows).rows
+    # A clause with two fields is always worked out row by row.
+    alone = [Pipeline(toy(Length()), where=f"{where} or b").apply([row]).rows for row in rows]
+    assert [row["text"] for row in together] == [found[0]["text"] for found in alone if found]
