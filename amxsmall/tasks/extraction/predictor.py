@@ -132,11 +132,14 @@ class SpanPredictor(Predictor):
         return found, tokens
 
     def _tag(self, texts: Sequence[str], options: PredictionOptions) -> tuple[list[dict[Span, float]], int]:
-        sections, found, tokens = Sections(texts), [], 0
-        for scores in self._read(sections, options):
-            found += self.finder.find(scores)
-            tokens += len(scores.tokens.ids)
-        return sections.joined(found), tokens
+        sections, tokens = Sections(texts), []
+
+        def found() -> Iterator[dict[Span, float]]:
+            for scores in self._read(sections, options):
+                tokens.append(len(scores.tokens.ids))
+                yield from self.finder.find(scores)
+
+        return sections.joined(found()), sum(tokens)
 
     def _read(self, sections: Sections, options: PredictionOptions) -> Iterator[TagScores]:
         network = self.network(options.precision)

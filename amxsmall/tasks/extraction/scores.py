@@ -50,6 +50,27 @@ def span_scores(
     }
 
 
+def removal_scores(
+    texts: Sequence[str], true: Sequence[Iterable[Span]], found: Sequence[Iterable[Span]]
+) -> tuple[dict[str, list[bool]], float]:
+    """How well redacting what was found, under any label, would do.
+
+    For each true label, whether each of its spans would go whole, to the last blank. Then the share of the
+    characters outside true spans that would go too.
+    """
+    whole: dict[str, list[bool]] = {}
+    outside = lost = 0
+    for text, true_spans, found_spans in zip(texts, true, found, strict=True):
+        removed, marked = np.zeros((2, len(text)), bool)
+        for start, end, _ in found_spans:
+            removed[start:end] = True
+        for start, end, label in true_spans:
+            marked[start:end] = True
+            whole.setdefault(label, []).append(bool(removed[start:end].all()))
+        outside, lost = outside + int((~marked).sum()), lost + int((removed & ~marked).sum())
+    return whole, lost / max(outside, 1)
+
+
 def confidence_and_truth(
     true: Sequence[frozenset[Span]], predicted: Sequence[dict[Span, float]]
 ) -> tuple[np.ndarray, np.ndarray]:

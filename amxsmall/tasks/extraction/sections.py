@@ -1,6 +1,6 @@
 """Reading a very long text in sections, so that memory does not grow with its length."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,10 +36,10 @@ class Sections:
             for row, start, end in self._sections[block]
         ]
 
-    def joined(self, found: list[dict[Span, float]]) -> list[dict[Span, float]]:
+    def joined(self, found: Iterable[dict[Span, float]]) -> list[dict[Span, float]]:
         """From the spans of each section to those of each text. One that crosses a seam is made whole."""
         if not self._sections:
-            return found
+            return list(found)
         rows: list[dict[Span, float]] = [{} for _ in self._texts]
         unfinished: dict[str, Span] = {}
         for (row, start, end), spans in zip(self._sections, found, strict=True):

@@ -1,6 +1,6 @@
 from pytest import approx
 
-from amxsmall.tasks.extraction.scores import span_scores
+from amxsmall.tasks.extraction.scores import removal_scores, span_scores
 
 
 def test_a_span_needs_both_edges_and_its_label():
@@ -21,3 +21,9 @@ def test_a_missed_span_is_confused_with_what_overlaps_it():
     assert {(row["true"], row["predicted"]): row["count"] for row in found} == {
         ("a", "b"): 1, ("a", "long"): 1, ("a", None): 1, (None, "c"): 2,
     }  # fmt: skip
+
+
+def test_a_span_is_removed_whole_only_if_no_character_is_left():
+    true = [[(0, 7, "person"), (12, 16, "place")]]
+    found = [[(0, 3, "person"), (4, 7, "person"), (10, 16, "person")]]
+    assert removal_scores(["Ann Lee, in Oslo"], true, found) == ({"person": [False], "place": [True]}, 2 / 5)
