@@ -29,11 +29,15 @@ def main() -> None:
     model = amxsmall.load(args.model)
     for name in args.sets:
         texts, marked = read_split(args.data, name, "test")
-        found = [[(span["start"], span["end"], span["label"]) for span in row] for row in model.predict(texts)]
+        found = [
+            [(span["start"], span["end"], span["label"]) for span in row] for row in model.predict(texts)
+        ]
         whole, outside = removal_scores(texts, trimmed_spans(texts, marked), found)
         print(f"{name}: {outside:.2%} of the characters outside any span are removed.")
         for label, outcomes in sorted(whole.items()):
-            print(f"  {label:<18} {sum(outcomes):>5} of {len(outcomes):<5} {sum(outcomes) / len(outcomes):.3f}")
+            print(
+                f"  {label:<18} {sum(outcomes):>5} of {len(outcomes):<5} {sum(outcomes) / len(outcomes):.3f}"
+            )
 
     words = sum(len(text.split()) for text in texts)
     ways = {"every label": None, "the patterns' labels": [x for x in model.classes_ if x in BUILT_IN] or None}

@@ -9,7 +9,7 @@ from amxsmall.rows.reader import sound_rows
 from amxsmall.tasks.examples import Fields, read_examples
 
 CLASSIFICATION = ("banking77", "clinc150", "newsgroups20", "sst2", "sib200_topic")
-EXTRACTION = ("restaurant8k", "wnut17", "uner_en", "uner_zh", "wikineural_multi")
+EXTRACTION = ("restaurant8k", "wnut17", "uner_en", "uner_zh", "wikineural_multi", "pii_presidio")
 SCORING = ("cebab_stars", "clear_readability")
 SIMILARITY = ("stsb_en", "stsb_multi")
 FOLDERS = {"classify": CLASSIFICATION, "extract": EXTRACTION, "score": SCORING, "similarity": SIMILARITY}

@@ -45,7 +45,9 @@ def main() -> None:
     for eagerness, span_cost in product(EAGERNESSES, SPAN_COSTS):
         finder = replace(entities.finder, eagerness=eagerness, span_cost=span_cost)
         model._predictor = candidate = SpanPredictor.of(entities.stored, tagging, finder, list(BUILT_IN))
-        found = [[(span["start"], span["end"], span["label"]) for span in row] for row in model.predict(texts)]
+        found = [
+            [(span["start"], span["end"], span["label"]) for span in row] for row in model.predict(texts)
+        ]
         whole, outside = removal_scores(texts, true, found)
         recall = mean(whole["PERSON"])
         print(f"{eagerness:9}  {span_cost:9}  {recall:21.3f}  {outside:24.4f}")
