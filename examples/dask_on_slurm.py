@@ -3,7 +3,7 @@
     pip install ".[cluster]" dask-jobqueue
     python examples/dask_on_slurm.py MODEL corpus/ predictions/
 
-This process reads and writes the files, so start it where a busy core is welcome. Add your site's `queue`,
+With few files this process reads and writes them, and then keeps a core busy. Add your site's `queue`,
 `account` and `interface` below. PBSCluster, SGECluster and the others take the same place.
 """
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from amxsmall.corpus.inputs import Input
 from amxsmall.corpus.partitions import folder_for
 from amxsmall.corpus.settings import RunSettings
-from amxsmall.corpus.storage import absolute, scratch_for
+from amxsmall.corpus.storage import absolute, exists, scratch_for
 from amxsmall.errors import AmxsmallError, UsageError, import_extra
 from amxsmall.rows.locations import STANDARD_STREAM, is_url, is_web, without_query
 from amxsmall.rows.paths import FileName, Name, partitions_of
@@ -176,7 +176,9 @@ def _writable(name: Name) -> str:
         raise UsageError(
             f"{without_query(name)}: a web address can only be read. Write to disk or to a store."
         )
-    if name != STANDARD_STREAM and not is_url(name):
+    if is_url(name):
+        exists(name)  # Raises if the store is unknown, or does not let us in.
+    elif name != STANDARD_STREAM:
         path = Path(name) if names_a_folder(name) else file_behind(name).parent
         nearest = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)) and not os.path.exists(name):

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from amxsmall.corpus.records import Checkpoint
 from amxsmall.corpus.sinks import CHECKPOINT_SECONDS, Attempt
+from amxsmall.corpus.storage import children
 from amxsmall.corpus.units import Unit
 
 log = logging.getLogger(__name__)
@@ -46,13 +47,13 @@ class Progress:
         stop = threading.Event()
 
         def follow() -> None:
-            waiting = {unit.number: str(attempt.work_of(unit)) for unit in units}
+            waiting, folder = {str(unit.number) for unit in units}, attempt.work_of(units[0]).parent
             while not stop.wait(2 * CHECKPOINT_SECONDS):
-                for number, folder in list(waiting.items()):
-                    if done := Checkpoint.load(folder):
-                        self.update(number, done)
+                for name in waiting.intersection(children(str(folder))):
+                    if done := Checkpoint.load(str(folder / name)):
+                        self.update(int(name), done)
                         if done.is_finished:
-                            del waiting[number]
+                            waiting.remove(name)
 
         if not self._bar.disable:
             threading.Thread(target=follow, daemon=True).start()

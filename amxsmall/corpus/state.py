@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from amxsmall.corpus import storage
+from amxsmall.corpus.job import Totals
 from amxsmall.corpus.outputs import file_behind, file_identity
 from amxsmall.corpus.plan import DROPPED, LIMIT, SHARD_COUNT, SHARD_INDEX, Plan
 from amxsmall.corpus.publishing import gathered, publish
@@ -42,6 +43,7 @@ class RunState:
         self.plan, self.destination, self.folder, self._out = plan, plan.destination, folder, out
         self._local = local_folder(folder)
         self._lock = lock(self._local, out)
+        self._finished = Totals()
         self._has_begun = self._is_restart = False
 
     def begin(self, restart: bool) -> None:
@@ -69,15 +71,21 @@ class RunState:
         self.attempt.started -= max((done.seconds for done in self.checkpoints), default=0)
 
     def note(self, number: int, done: Checkpoint) -> None:
+        """How far a unit has come. That it has finished is noted once."""
         self.attempt.backend = check_backend(self.attempt.backend, done.backend)
+        if (
+            done.is_finished
+        ):  # Its histograms and counts are added up now, since there may be very many units.
+            self._finished.add(Totals(tallies=done.totals.tallies))
+            done = replace(done, totals=replace(done.totals, tallies=[]))
         self.checkpoints[number] = done
 
     def total(self) -> Checkpoint:
         if self.attempt.manifest.done:
             return self.attempt.manifest.done
         total = Checkpoint(self.attempt.backend, seconds=time.time() - self.attempt.started)
-        for done in self.checkpoints:
-            total.totals.add(done.totals)
+        for totals in self._finished, *(done.totals for done in self.checkpoints):
+            total.totals.add(totals)
         return total
 
     def finish(self) -> None:
