@@ -35,7 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--timeout", type=positive, default=ServeSettings.timeout, metavar="SECONDS", help=help
     )
 
-    add_prediction_flags(parser.add_argument_group("predictions, where a request does not say"))
+    group = parser.add_argument_group("predictions, where a request does not say")
+    add_prediction_flags(group)
+    add_shared(group, "--pattern")
 
 
 def execute(args: argparse.Namespace) -> Report:

@@ -44,7 +44,7 @@ COMMANDS = {
     """,
     "serve": f"""
         MODEL... --host=HOST --port=N --workers=N --warm-only --max-body-bytes=N --max-rows=N --max-queue=N
-        --max-tokens=N --timeout=SECONDS {PREDICTING} --top-k=K --labels=NAMES
+        --max-tokens=N --timeout=SECONDS {PREDICTING} --top-k=K --labels=NAMES --pattern=LABEL=REGEX
     """,
     "generate": """
         MODEL PROMPT --context=TEXT --context-file=FILE --no-abstain --encoding=NAME

@@ -3,8 +3,9 @@ from dataclasses import replace
 
 import pytest
 
+import amxsmall
 from amxsmall.model import folder
-from tests import parrot
+from tests import parrot, tiny
 from tests.serve.running import running
 
 
@@ -14,6 +15,9 @@ def models(tmp_path_factory, tiny_start, classifier, extractor, answerer):
     home = tmp_path_factory.mktemp("models")
     for name, model in ("intent", classifier), ("spans", extractor), ("reader", answerer):
         model.save(home / name)
+    amxsmall.Scorer(start=tiny_start, epochs=1).fit(tiny.TEXTS, list(map(len, tiny.TEXTS))).save(
+        home / "length"
+    )
     shutil.copytree(tiny_start, home / "encoder")
     folder.save(parrot.trained().stored(), home / "parrot")
     folder.save(replace(parrot.trained(), chat=False).stored(), home / "plain")
@@ -22,6 +26,6 @@ def models(tmp_path_factory, tiny_start, classifier, extractor, answerer):
 
 @pytest.fixture(scope="session")
 def server(models, tmp_path_factory):
-    arguments = [*sorted(models.iterdir()), f"topic={models / 'intent'}"]
+    arguments = [*sorted(models.iterdir()), f"topic={models / 'intent'}", "language"]
     with running(tmp_path_factory.mktemp("server"), *arguments) as server:
         yield server

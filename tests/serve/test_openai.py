@@ -29,7 +29,7 @@ def chat(server, prompt, **fields):
 
 def test_the_models_are_listed(server):
     listed = {model.id: model for model in server.openai.models.list()}
-    assert sorted(listed) == ["encoder", "intent", "parrot", "plain", "reader", "spans", "topic"]
+    assert " ".join(listed) == "encoder intent length parrot plain reader spans topic language"
     assert listed["plain"].endpoints == ["/v1/completions"] and "top_k" in listed["intent"].options
     assert server.openai.models.retrieve("spans") == listed["spans"]
     with pytest.raises(openai.NotFoundError, match="no model 'a/b'"):

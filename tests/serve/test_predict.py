@@ -40,6 +40,8 @@ ROWS = [{"id": n, "text": text, "more": {"title": f"Title {n}"}} for n, text in 
         ("spans", "--redact", {"redact": True}),
         ("reader", "--question Who?", {"question": "Who?"}),
         ("reader", "--question-field more.title", {"question_field": "more.title"}),
+        ("length", "--where 'predicted_score > 1 and id < 9'", {"where": "predicted_score > 1 and id < 9"}),
+        ("language", "--labels en,zh", {"labels": ["en", "zh"]}),
         ("encoder", "", {}),
         ("encoder", "--labels bill,parcel", {"labels": ["bill", "parcel"]}),
         ("kind=intent,found=spans", "--where 'kind == \"billing\"'", {"where": 'kind == "billing"'}),
@@ -93,6 +95,11 @@ def test_the_same_settings_find_each_requests_own_fields(server):
     assert len({server.predict("intent", one)["rows"][0]["confidence"] for one in rows}) == 1
 
 
+def test_a_field_may_have_an_empty_name(server):
+    (row,) = server.predict("reader", [{"text": "Ada signed it.", "": "Who?"}], question_field="")["rows"]
+    assert "predicted_answer" in row
+
+
 def test_no_rows_give_no_rows(server):
     assert server.predict("intent", []) == {"rows": []}
 
@@ -114,7 +121,8 @@ def test_no_rows_give_no_rows(server):
         ({"model": "spans", "top_k": 2}, 400, "no effect on spans"),
         ({"model": "reader"}, 400, "no question"),
         ({"model": "encoder", "labels": "labels.txt"}, 400, "valid list"),
-        ({"patterns": {"id": "(a+)+$"}}, 400, "Unsupported parameter"),
+        ({"model": "language", "labels": ["en", "elvish"]}, 400, "elvish"),
+        ({"model": "spans", "patterns": {"id": "(a+)+$"}}, 400, "Unsupported parameter"),
         ({"where": "text ~ 'a+'"}, 400, "'where'"),
         ({"prefix": "x" * 70_000}, 413, "65,536"),
     ],

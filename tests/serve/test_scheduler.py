@@ -136,6 +136,14 @@ def test_the_servers_options_apply_to_the_models_that_take_them_unless_a_request
         Catalogue(ServeSettings(names[1:], prediction={"top_k": 2}))
 
 
+def test_a_pattern_can_come_from_the_command_line(models):
+    catalogue = Catalogue(
+        ServeSettings([str(models / "spans")], prediction={"patterns": [("order", r"#\d+")]})
+    )
+    (row,) = answer(serve(catalogue, predict(0, ["Where is #123?"], "spans"))[0][0])
+    assert ("order", "#123") in [(span["label"], span["text"]) for span in row["predicted_spans"]]
+
+
 def test_a_folder_is_served_under_its_own_name_which_must_be_its_alone(models, tmp_path):
     (odd := tmp_path / "lr=0.1").symlink_to(models / "spans")
     names = [f"{models / 'spans'}/", str(odd), f"other={odd}"]

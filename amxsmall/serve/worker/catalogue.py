@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -45,9 +45,9 @@ class Catalogue:
             )
             raise Refusal(400, message, "model_not_supported", "model")
 
-    def options_taken(self, name: str, given: Collection[str]) -> Collection[str]:
+    def options_taken(self, name: str, given: Mapping[str, Any]) -> Collection[str]:
         """Those that have an effect on this model, with the server's and those `given` set."""
-        return self.predictors[name].annotator.option_names({*self.settings.prediction, *given})
+        return self.predictors[name].annotator.option_names({**self.settings.prediction, **given})
 
     def token_counter(self, name: str) -> Callable[[list[str]], int]:
         tokenizer = cast(Predictor, self.predictors[name].annotator).stored.tokenizer
@@ -56,7 +56,9 @@ class Catalogue:
     def listing(self) -> dict[str, dict[str, Any]]:
         listing = {}
         for name, endpoints in self.endpoints.items():
-            taken = self.options_taken(name, OPTIONS) if name in self.predictors else ()
+            taken = (
+                self.predictors[name].annotator.option_names([*OPTIONS]) if name in self.predictors else ()
+            )
             listing[name] = {
                 "id": name,
                 "object": "model",

@@ -75,7 +75,7 @@ class WritingJob(Job):
 
     @classmethod
     def advance(cls, jobs: Sequence[Self]) -> list[Work]:
-        first, work = jobs[0], []
+        first, work = jobs[0], list[Work]()
         decoding = next((job._decoding for job in jobs if job._decoding), None)
         decoding = decoding or Decoding(first._generator, first._sampling)
         for job in jobs:

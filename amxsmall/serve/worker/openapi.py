@@ -90,7 +90,7 @@ def describe(catalogue: Catalogue) -> Schema:
             name for name in catalogue.endpoints if path in catalogue.endpoints[name]
         ]
         fields[kind.bulk[0]]["maxItems"] = catalogue.settings.max_rows
-        content = _json(reply) | ({"text/event-stream": {}} if "stream" in fields else {})
+        content: Schema = _json(reply) | ({"text/event-stream": {}} if "stream" in fields else {})
         body = {"required": True, "content": _json({"$ref": COMPONENTS + kind.__name__})}
         paths[path] = {"post": _operation(summary, content, *ERRORS) | {"requestBody": body}}
 

@@ -13,6 +13,7 @@ from amxsmall.serve.worker.catalogue import Catalogue
 from amxsmall.serve.worker.schemas import OPTIONS, PredictRequest
 from amxsmall.stages.chain import Chain
 from amxsmall.stages.pipeline import Pipeline
+from amxsmall.tasks.shared.annotation import report_unused
 
 MAX_MODELS = 16
 PLACE = "row:1"
@@ -37,6 +38,10 @@ def predict_plan(catalogue: Catalogue, settings: str, names: tuple[str, ...] | N
     arguments = request.model_dump(exclude={"model", "rows", "strict"}, exclude_none=True)
     given = {name: arguments.pop(name) for name in OPTIONS if name in arguments}
     taken = {option for _, name in models for option in catalogue.options_taken(name, given)}
+    if "labels" in given.keys() - taken:  # This names the label that a model does not have.
+        report_unused(
+            [catalogue.predictors[name].annotator for _, name in models], {"labels": given["labels"]}
+        )
     if unused := sorted(given.keys() - taken):
         message = f"Unsupported parameter: '{unused[0]}' has no effect on {request.model}."
         raise Refusal(400, message, "unsupported_parameter", unused[0])

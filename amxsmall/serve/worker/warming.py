@@ -44,7 +44,7 @@ def _requests(catalogue: Catalogue) -> Iterator[tuple[str, dict[str, Any]]]:
 def _variations(catalogue: Catalogue, name: str) -> Iterator[dict[str, Any]]:
     """The defaults, then each value of each switch or choice, since any may call other kernels."""
     yield {}
-    taken = catalogue.options_taken(name, ())
+    taken = catalogue.options_taken(name, {})
     through_network = {"cascade": False} if "cascade" in taken else {}
     for option, kind in OPTIONS.items():
         values = (False, True) if kind is bool else get_args(kind) if get_origin(kind) is Literal else ()

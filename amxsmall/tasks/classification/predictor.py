@@ -54,12 +54,13 @@ class LabelPredictor(Predictor):
             block = texts[first : first + BLOCK_ROWS]
             ngrams_NC = self._ngrams.scores(block)
             hard = np.flatnonzero(~(bool(options.cascade) & self._stacking.skips(self.labels, ngrams_NC)))
-            chunks = Chunks(tokenizer.encode([block[row] for row in hard.tolist()]), tokenizer.start_id)
             logits_NC = self._stacking.alone(ngrams_NC)
-            logits_NC[hard] = self._stacking.together(network_scores(network, chunks), ngrams_NC[hard])
+            if len(hard):  # Even on no rows, these calls would double the cost of a lone text.
+                chunks = Chunks(tokenizer.encode([block[row] for row in hard.tolist()]), tokenizer.start_id)
+                logits_NC[hard] = self._stacking.together(network_scores(network, chunks), ngrams_NC[hard])
+                tokens += len(chunks.tokens.ids)
             p_NC[first : first + BLOCK_ROWS] = self.labels.probabilities(logits_NC)
             skipped += len(block) - len(hard)
-            tokens += len(chunks.tokens.ids)
         return Chances(p_NC, skipped, tokens)
 
     def evaluate(

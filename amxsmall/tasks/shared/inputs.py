@@ -52,12 +52,12 @@ class InputFields:
     @property
     def names(self) -> tuple[str, ...]:
         """All the fields that `read` looks at."""
-        return (*self.text, self.question_field) if self.question_field else self.text
+        return self.text if self.question_field is None else (*self.text, self.question_field)
 
     def read(self, fields: Mapping[str, Any]) -> str | Pair:
         """One row's input. The DataError gives only the reason, since the caller knows the place."""
         text = self.joined(fields)
-        if self.question_field:
+        if self.question_field is not None:  # A field's name may be empty.
             return text, checked_question(text_of(fields, self.question_field))
         return (text, self.question) if self.question else text
 
