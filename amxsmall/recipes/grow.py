@@ -20,7 +20,7 @@ GROWN_STATE = "grown.safetensors"
 
 
 def grow(source: folder.Location, output: Path, jitter: float = JITTER, seed: int = 0) -> dict[str, Any]:
-    stored = folder.load(source)
+    stored = folder.load_network(source)
     config = grown_config(stored.config)
     folder.check_destination(output)
     check_apart(source, output)

@@ -4,7 +4,7 @@ A charsmap holds the trie's size, the trie as a double array, and the replacemen
 """
 
 import base64
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,10 @@ def read_charsmap(encoded: str | None) -> Charsmap:
 def longest_rule(charsmap: Charsmap, codes: np.ndarray, start: int, limit: int) -> tuple[int, int]:
     """Where the longest rule for codes[start:limit] ends, and where its replacement begins, or NO_RULE."""
     units, places = charsmap.units, charsmap.places
+    unit: Any  # To Numba these are all int64, and to mypy Python's integers are not NumPy's.
+    following: Any
+    place: Any
+    replacement: Any
     mask, limit = len(units) - 1, min(limit, start + LONGEST_RULE)
     node, position = _offset(np.int64(units[0])), start
     end, replacement, matching = start + 1, NO_RULE, True
@@ -63,6 +67,6 @@ def longest_rule(charsmap: Charsmap, codes: np.ndarray, start: int, limit: int) 
 
 
 @inlined
-def _offset(unit: int) -> int:
+def _offset(unit: Any) -> int:
     """What leads from a node to its children."""
     return (unit >> 10) << ((unit & 0x200) >> 6)

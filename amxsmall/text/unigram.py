@@ -180,7 +180,7 @@ _ROOT = -2
 
 
 @inlined
-def _child(nodes: np.ndarray, parent: int, mixed: np.uint64, code: int) -> tuple[int, np.uint64]:
+def _child(nodes: np.ndarray, parent: int, mixed: np.uint64, code: Any) -> tuple[Any, np.uint64]:
     """The slot of a prefix with one more character, which is empty if no piece begins so, and its hash."""
     mixed = (mixed + np.uint64(code)) * np.uint64(0x9E3779B97F4A7C15)
     mask = np.uint64(len(nodes) - 1)
@@ -233,7 +233,7 @@ def _write_pieces(
                 if pending == NO_RULE:
                     start = end
                     end, pending = longest_rule(charsmap, codes, start, text_end)
-                symbol = np.int64(codes[start])
+                symbol: Any = np.int64(codes[start])
                 if pending != NO_RULE:
                     symbol = np.int64(replacements[pending])
                     pending = pending + 1 if symbol and replacements[pending + 1] else NO_RULE
