@@ -75,6 +75,11 @@ def run_corpus(model: Models, inputs: Inputs, output: Name, settings: RunSetting
     listed = plan.destination.rejects if done.totals.rejected else None
     rejects = Path(listed) if listed and not is_url(listed) else listed
     stages = plan.job.chain.summary(done.totals.tallies)
+    for stage in stages:
+        for text, rows in stage.get("near_misses", {}).items():
+            advice = 'Texts are compared exactly, so list each spelling, as in ["en", "EN"]'
+            differ = f"differ from {text!r} only in case, blanks, width or a full stop"
+            log.warning("%s: %s of the rows %s. %s.", stage["stage"], f"{rows:,}", differ, advice)
     return Summary(done.totals, done.backend, done.seconds + planning_seconds, resumed_rows, rejects, stages)
 
 

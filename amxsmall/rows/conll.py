@@ -64,7 +64,7 @@ class Conll(Lines):
             if BAD_BYTES in line + (said or ""):
                 return self.undecodable(number)
             if len(cells := _cells(line)) <= max(self.token, self.tag):
-                return Reject(f"{self.path}:{number}", f"expected a token and its tag, not {line!r:.40}")
+                return Reject(f"{self.path}:{number}", "expected a token and its tag")
             tokens.append(cells[self.token])
             tags.append(cells[self.tag])
         fields = {"text": said or joined(tokens), "tokens": tokens, "tags": tags}

@@ -18,6 +18,7 @@ from amxsmall.rows.row import Row, split_place
 from amxsmall.rows.writer import as_text
 
 ROW_GROUP_BYTES = 1 << 25
+SORTED_BYTES = 1 << 23  # Sorting makes several copies.
 MAX_DEPTH = 32  # Of lists and objects in one another. Arrow's streams and Parquet's readers stop soon after.
 FOLDER_COLUMN = "\0folder"  # In a spool that is to be split, where each row goes.
 NO_SUCH_TYPE = (pa.ArrowException, OverflowError, UnicodeError)
@@ -97,13 +98,13 @@ def spool_schema(spool: Path, kinds: Kinds, left_out: str | None = None) -> pa.S
 
 def convert_spool(spool: Path, target: Path, schema: pa.Schema) -> None:
     with pq.ParquetWriter(target, schema, compression="zstd") as writer:
-        for group in _row_groups(spool, schema):
+        for group in _row_groups(spool, schema, ROW_GROUP_BYTES):
             writer.write_table(group)
 
 
 def spools_by_folder(spool: Path, schema: pa.Schema) -> Iterator[tuple[str, bytes]]:
     """Runs of rows that have the same value in FOLDER_COLUMN, each in its first order."""
-    for group in _row_groups(spool, schema.append(pa.field(FOLDER_COLUMN, pa.string()))):
+    for group in _row_groups(spool, schema.append(pa.field(FOLDER_COLUMN, pa.string())), SORTED_BYTES):
         ordered, start = group.sort_by(FOLDER_COLUMN), 0
         rows = ordered.drop_columns(FOLDER_COLUMN)
         for folder, count in sorted(Counter(ordered[FOLDER_COLUMN].to_pylist()).items()):
@@ -115,13 +116,13 @@ def _type_of(kind: Any) -> pa.DataType:
     return TYPE_OF_KIND[kind] if isinstance(kind, str) else pa.list_(pa.float32(), kind.width)
 
 
-def _row_groups(spool: Path, schema: pa.Schema) -> Iterator[pa.Table]:
+def _row_groups(spool: Path, schema: pa.Schema, most_bytes: int) -> Iterator[pa.Table]:
     group, size = [], 0
     for table in filter(len, _tables(spool)):
         if table.schema != schema:
             table = pa.table([_column(table, field.name, field.type) for field in schema], schema=schema)
         group.append(table)
-        if (size := size + table.nbytes) >= ROW_GROUP_BYTES:
+        if (size := size + table.nbytes) >= most_bytes:
             yield pa.concat_tables(group)
             group, size = [], 0
     if group:

@@ -10,6 +10,8 @@ from amxsmall.errors import DataError
 from amxsmall.rows.cells import unpacked
 
 _NUMBER = re.compile(r"[-+]?((?P<whole>[0-9]{1,40})|([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|nan)", re.I)
+_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d")
+_YEAR_FIRST = re.compile(r"\d{4}(-\d\d){0,2}([ T]|$)")
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -48,8 +50,11 @@ def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]
     def ordered(left: Any, right: Any) -> bool:
         if _is_null(left) or _is_null(right):
             return False
+        left, right = _adapted(left, right), _adapted(right, left)
+        if isinstance(left, str) and isinstance(right, str):
+            left, right = _in_order(left, right)
         try:
-            return compare(_adapted(left, right), _adapted(right, left))
+            return compare(left, right)
         except TypeError:
             # Dropping such rows would hide, say, a whole column of decimal commas.
             raise DataError(f"{_kind(left)} cannot be ordered against {_kind(right)}") from None
@@ -79,6 +84,19 @@ def _adapted(value: Any, other: Any) -> Any:
     if isinstance(other, str) and hasattr(value, "isoformat"):
         return value.isoformat()
     return value
+
+
+def _in_order(left: str, right: str) -> tuple[Any, Any]:
+    """Two texts, in a form whose order is that of the numbers or the dates that they spell."""
+    numbers = as_number(left), as_number(right)
+    if not any(isinstance(number, str) for number in numbers):
+        return numbers
+    if not (_DATE.match(left) or _DATE.match(right)):
+        return left, right
+    left, right = left.strip(), right.strip()
+    if not (_YEAR_FIRST.match(left) and _YEAR_FIRST.match(right)):
+        raise DataError("a date can be ordered only against one that is also written as 2024-05-31")
+    return left.replace(" ", "T", 1), right.replace(" ", "T", 1)
 
 
 def _as_truth(value: Any) -> Any:

@@ -1,10 +1,11 @@
 """The stage that drops the rows that fail one clause of `--where`."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import compress, repeat
 from operator import not_
 from types import NoneType
@@ -15,8 +16,10 @@ from amxsmall.rows.fields import choose_field, fold
 from amxsmall.rows.row import Row
 from amxsmall.stages.comparing import ORDERINGS, as_number
 from amxsmall.stages.conditions import Comparison, Condition, Field
-from amxsmall.stages.stage import Batch, Stage, Tally
+from amxsmall.stages.stage import Batch, Stage, Tally, most_first
 from amxsmall.tasks.shared.annotation import FieldKind
+
+PADDING = 100  # The most blanks that a near miss is looked for behind.
 
 
 @dataclass
@@ -46,12 +49,38 @@ class Filter(Stage):
         return {"--where": str(self.condition)}
 
     def apply(self, batch: Batch, tally: Tally) -> Batch:
+        self._count_near_misses(batch, tally)
         verdicts = self._all_at_once(batch)
         if verdicts is None:
             verdicts = list(batch.each(batch.kept, partial(self._holds, batch)).values())
         batch.dropped = sorted([*batch.dropped, *compress(batch.kept, map(not_, verdicts))])
         batch.kept = list(compress(batch.kept, verdicts))
         return batch
+
+    def summary(self, tally: Tally) -> dict[str, Any]:
+        return super().summary(tally) | {"near_misses": most_first(tally.label_counts)}
+
+    @cached_property
+    def _wanted_texts(self) -> dict[str, set[str]]:
+        """For each field, the texts that it is tested for being."""
+        wanted = defaultdict(set)
+        for one in self.condition.comparisons():
+            is_list = isinstance(one.right, list)
+            if isinstance(one.left, Field) and (is_list or one.operator in ("==", "!=")):
+                values = one.right if is_list else [one.right]
+                wanted[self.names[one.left.name]].update(
+                    x for x in values if isinstance(x, str) and _loose(x)
+                )
+        return {name: texts for name, texts in wanted.items() if texts}
+
+    def _count_near_misses(self, batch: Batch, tally: Tally) -> None:
+        """ "EN " is not "en", but whoever meant it to be should hear of it."""
+        for name, texts in self._wanted_texts.items():
+            meant, longest = {_loose(text): text for text in sorted(texts)}, max(map(len, texts)) + PADDING
+            found = Counter(value for value in batch.values(batch.kept, name) if isinstance(value, str))
+            for value in found.keys() - texts:
+                if len(value) <= longest and (text := meant.get(_loose(value))):
+                    tally.label_counts[text] += found[value]
 
     def _holds(self, batch: Batch, at: int) -> bool:
         try:
@@ -75,6 +104,10 @@ class Filter(Stage):
             compare = ORDERINGS.get(clause.operator or "")
             return list(map(compare, values, repeat(clause.right))) if compare else None
         return None
+
+
+def _loose(text: str) -> str:
+    return fold(text).rstrip(".")
 
 
 def cutoffs(filters: Sequence[Filter], score: str) -> list[float]:

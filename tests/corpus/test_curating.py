@@ -254,3 +254,12 @@ def test_workers_that_write_their_own_files_give_the_same_bytes(tmp_path, monkey
     shutil.rmtree("two/kept/predicted_label=a")
     assert attempt("two", 2) == expected
     assert visible_files(tmp_path / "two") == visible_files(tmp_path / "one")
+
+
+def test_a_value_that_nearly_matches_is_dropped_with_a_warning(tmp_path, caplog):
+    rows = [
+        {"text": "a", "lang": lang} for lang in ("en", "EN", " en ", "en.", "ｅｎ", "de", "eng", None, ["x"])
+    ]
+    summary = run(write_rows(tmp_path / "in.jsonl", rows), tmp_path / "out.jsonl", where="lang == 'en'")
+    assert (summary.totals.rows, summary.totals.label_counts) == (1, {"a": 1})
+    assert "4 of the rows differ from 'en' only in case" in caplog.text

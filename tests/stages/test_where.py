@@ -20,6 +20,7 @@ ROW = {
     "tags": ["x", "y"],
     "word-count": 2,
     "post": {"año": 2020},
+    "time": datetime.datetime(2024, 5, 1, 10),
     "day": datetime.date(2024, 5, 1),
 }
 
@@ -37,7 +38,8 @@ def applied(where, row=ROW):
         "'x' in tags and 'z' not in tags and tags in ('y', 'z') and 'Ann' in text",
         "'NAME' in names and names and names != []",
         "`word-count` = 2 AND Post.año >= 2e3",
-        "day >= '2024-01-01'",
+        "day >= '2024-01-01' and day < '2025' and cell > '9'",
+        "'2024-05-01 09:00' < time < '2024-05-01 11:00'",
         "5 < size < 7 and -1 < size",
         "size == 6 or size == 1 and size == 2",
     ],
@@ -108,3 +110,9 @@ def test_a_rows_verdict_does_not_depend_on_its_batch(cells, where):
     # A clause with two fields is always worked out row by row.
     alone = [Pipeline(toy(Length()), where=f"{where} or b").apply([row]).rows for row in rows]
     assert [row["text"] for row in together] == [found[0]["text"] for found in alone if found]
+
+
+@pytest.mark.parametrize("day", ["01/05/2024", "2024-5-1", "1 May 2024"])
+def test_so_is_a_date_that_is_written_another_way(day):
+    (reject,) = applied("day > '2024-01-01'", ROW | {"day": day}).rejects
+    assert "also written as 2024-05-31" in reject.reason
