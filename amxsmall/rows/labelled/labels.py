@@ -26,7 +26,7 @@ def one_or_list(names: Any) -> Any:
 
 def as_names(rows: Sequence[Row], values: list[Any], field: str, options: ReadOptions) -> list[Any]:
     """A value that needs no change is handed back as it is."""
-    values = list(map(_from_object, values))
+    values = _from_objects(values)
     if (mark := options.label_separator) not in (None, "none"):
         values = [value if isinstance(value, list) else _split(value, mark) for value in values]
     if not (names := options.label_names):
@@ -100,15 +100,26 @@ def gather_columns(rows: Sequence[Row], columns: Sequence[str] | None) -> None:
         row.fields["label"] = one_or_list([name for name, cell in cells.items() if _bit(cell)])
 
 
-def _from_object(value: Any) -> Any:
-    """Label Studio's `choices`, or spaCy's `cats`, which have a number from 0 to 1 for each label."""
-    found = one_or_list(unpacked(f"[{value}]")) if isinstance(value, str) and value[0] == "{" else value
-    match found:
-        case {"choices": list() as names}:
-            return one_or_list(names)
-        case dict() if all(x is None or (isinstance(x, Real) and 0 <= float(x) <= 1) for x in found.values()):
-            return one_or_list([name for name, share in found.items() if (share or 0) >= 0.5])
-    return value
+def _from_objects(values: list[Any]) -> list[Any]:
+    """spaCy's `cats`, which has a number from 0 to 1 for each label, or Label Studio's `choices`."""
+    found = [one_or_list(unpacked(f"[{x}]")) if isinstance(x, str) and x[0] == "{" else x for x in values]
+    if all(
+        isinstance(cats, dict) and all(map(_is_share, cats.values())) for cats in found if cats is not None
+    ):
+        return [None if cats is None else _likely(cats) for cats in found]
+    return [
+        one_or_list(inner["choices"]) if isinstance(inner, dict) and "choices" in inner else value
+        for inner, value in zip(found, values, strict=True)
+    ]
+
+
+def _likely(cats: dict[str, Any]) -> Any:
+    return one_or_list([name for name, share in cats.items() if (share or 0) >= 0.5])
+
+
+def _is_share(value: Any) -> bool:
+    """Parquet gives every row every label, with a null where it had none."""
+    return value is None or (isinstance(value, Real) and 0 <= float(value) <= 1)
 
 
 def _split(value: Any, mark: Any) -> list[str]:
