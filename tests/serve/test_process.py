@@ -59,6 +59,14 @@ def test_a_body_that_never_comes_holds_no_place_and_times_out(guarded):
     assert [connection.getresponse().status for connection in stalled] == [408] * 4
 
 
+def test_a_reply_that_is_never_read_is_let_go(guarded):
+    with closing(
+        guarded.send("/predict", {"model": "base", "rows": [{"text": "a", "pad": "x" * 6_900_000}]})
+    ):
+        eventually(lambda: guarded.metric("queued_bytes") > 2 * 6_900_000)
+        eventually(lambda: guarded.metric("queued_bytes") == 0)
+
+
 def test_a_full_queue_gets_429_and_clients_that_leave_free_it(guarded):
     with ExitStack() as clients:
         for waiting in 1, 2, 3:

@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import logging
+import math
 import os
 import signal
 import socket
@@ -29,6 +30,11 @@ def serve(settings: ServeSettings) -> int:
     key = os.fsencode(os.environ.get(KEY_VARIABLE, "").strip())
     # Bound now, so that a port in use is found at once. It listens only when the workers are warm.
     with bind(settings.host, settings.port) as listener:
+        if hasattr(
+            socket, "TCP_USER_TIMEOUT"
+        ):  # Or closing would wait for ever on a client that never reads.
+            milliseconds = min(math.ceil(1000 * settings.timeout), (1 << 31) - 1)
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
         address, port = listener.getsockname()[:2]
         if not key and not ipaddress.ip_address(address).is_loopback:
             log.warning(
