@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate, chain, pairwise
 from typing import Any, Self
@@ -53,7 +53,7 @@ class Totals:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**stored | {"tallies": list(map(Tally.from_json, stored["tallies"]))})
+        return replace(cls(**stored), tallies=list(map(Tally.from_json, stored["tallies"])))
 
 
 @dataclass

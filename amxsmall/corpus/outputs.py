@@ -75,7 +75,9 @@ class Destination:
                 paths.append(os.path.join(self.folder, folder_for(field, None), output.kept.name))
             if output.dropped and self.dropped_folder:
                 paths.append(output.dropped.path)
-        return [*paths, *filter(None, [self.dropped_file and self.dropped_file.path, self.rejects])]
+        if self.dropped_file:
+            paths.append(self.dropped_file.path)
+        return [*paths, self.rejects] if self.rejects else paths
 
 
 def plan_destination(
@@ -133,7 +135,7 @@ def refuse_overwriting(outputs: Iterable[Name], names: Sequence[str], files: Seq
     read = set(map(file_identity, files)) - {None}
     folders = tuple(_real(name).rstrip("/") + "/" for name in names if is_url(name) or os.path.isdir(name))
     written: set[str] = set()
-    for path in map(os.fspath, outputs):
+    for path in map(str, outputs):
         real = _real(path)
         if file_identity(path) in read:
             raise UsageError(f"{path} is both an input and an output. Write somewhere else.")

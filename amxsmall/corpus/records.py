@@ -12,7 +12,7 @@ import logging
 import os
 import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
@@ -58,9 +58,8 @@ class Checkpoint:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(
-            **stored | {"position": tuple(stored["position"]), "totals": Totals.from_json(stored["totals"])}
-        )
+        totals = Totals.from_json(stored["totals"])
+        return replace(cls(**stored), position=tuple(stored["position"]), totals=totals)
 
 
 @dataclass
@@ -77,14 +76,14 @@ class Manifest:
         _save(folder, CHECKPOINT, {"format_version": FORMAT_VERSION, **vars(self)})
 
     @classmethod
-    def load(cls, folder: str) -> Self | None:
-        def from_json(stored: dict[str, Any]) -> Self:
+    def load(cls, folder: str) -> "Manifest | None":
+        def from_json(stored: dict[str, Any]) -> Manifest:
             refuse_newer(
                 os.path.join(folder, CHECKPOINT), version := stored.pop("format_version"), FORMAT_VERSION
             )
             if version == 1:
                 return cls._from_format_1(stored)
-            return cls(**stored | {"done": stored["done"] and Checkpoint.from_json(stored["done"])})
+            return replace(cls(**stored), done=stored["done"] and Checkpoint.from_json(stored["done"]))
 
         return _load(folder, CHECKPOINT, from_json)
 

@@ -63,7 +63,7 @@ class Filter(Stage):
     @cached_property
     def _wanted_texts(self) -> dict[str, set[str]]:
         """For each field, the texts that it is tested for being."""
-        wanted = defaultdict(set)
+        wanted: dict[str, set[str]] = defaultdict(set)
         for one in self.condition.comparisons():
             is_list = isinstance(one.right, list)
             if isinstance(one.left, Field) and (is_list or one.operator in ("==", "!=")):
@@ -112,7 +112,7 @@ def _loose(text: str) -> str:
 
 def cutoffs(filters: Sequence[Filter], score: str) -> list[float]:
     """The numbers that a score must be above or below. Empty, if any comparison needs it exact throughout."""
-    numbers = []
+    numbers: list[Any] = []
     for stage in filters:
         for comparison in stage.condition.comparisons():
             for side, other in (comparison.left, comparison.right), (comparison.right, comparison.left):

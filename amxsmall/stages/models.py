@@ -41,7 +41,7 @@ def load_models(models: Models) -> list[NamedModel]:
         entries = list(models.items())
     else:
         entries = models if isinstance(models, list | tuple) else [models]
-    named = []
+    named: list[tuple[str | None, object]] = []
     for entry in entries:
         if isinstance(entry, str):
             named += _split(entry)

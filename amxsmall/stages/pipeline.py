@@ -1,10 +1,12 @@
 """From what a user asks for to a list of stages. `run`, `serve` and Python all come this way."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, InitVar, dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
-from amxsmall.errors import UsageError
+from amxsmall.errors import AmxsmallError, UsageError
 from amxsmall.rows.fields import choose_field
 from amxsmall.rows.options import check_kind
 from amxsmall.rows.row import Reject, Row
@@ -16,7 +18,7 @@ from amxsmall.stages.prediction import Prediction
 from amxsmall.stages.redaction import Redaction
 from amxsmall.stages.stage import Batch, Stage
 from amxsmall.tasks.shared.annotation import FieldKind, PredictionOptions, report_unused
-from amxsmall.tasks.shared.inputs import Names, as_names, asks_question, choose_inputs
+from amxsmall.tasks.shared.inputs import InputFields, Names, Role, as_names, asks_question, choose_inputs
 
 # A dict holds just the options that the user set, so unlike the class it can set one to its usual value.
 Options = PredictionOptions | Mapping[str, Any]
@@ -73,10 +75,9 @@ class Pipeline:
 
     def settle(self, sample: Sequence[Row]) -> Chain:
         """The stages for rows like these. A filter follows the last model whose fields it needs."""
-        predictions = []
+        predictions: list[Prediction] = []
         for name, model in self._models:
-            roles = model.annotator.roles
-            inputs = choose_inputs(roles, sample, self.text, self.question, self.question_field)
+            inputs = self._inputs(model.annotator.roles, sample, [one.inputs for one in predictions])
             predictions.append(Prediction(model, name, inputs, given_options(self.prediction), self.prefix))
         added = _all_added(predictions)
         clauses = [clause for source in as_names(self.where) for clause in parse_clauses(source)]
@@ -100,6 +101,16 @@ class Pipeline:
             sample[0].place, [n for row in sample for n in row.fields] if keep is None else keep
         )
         return chain
+
+    def _inputs(
+        self, roles: Sequence[Role], sample: Sequence[Row], earlier: list[InputFields]
+    ) -> InputFields:
+        """A choice is announced with the flag that changes it, but once is enough."""
+        choose = partial(choose_inputs, roles, sample, self.text, self.question, self.question_field)
+        with suppress(AmxsmallError):
+            if earlier and (quietly := choose(has_flags=False)) in earlier:
+                return quietly
+        return choose()
 
     def _fitted(self, stage: Prediction, filters: Sequence[Filter]) -> Prediction:
         """With what it must know of the other stages."""

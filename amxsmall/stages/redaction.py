@@ -186,7 +186,7 @@ def _merged(cuts: Iterable[Cut]) -> list[Cut]:
 
 
 def _replaced(text: str, cuts: Sequence[Cut]) -> str:
-    pieces, done = [], 0
+    pieces, done = list[str](), 0
     for cut in cuts:
         pieces += text[done : cut.start], cut.marker
         done = cut.end

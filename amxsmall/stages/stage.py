@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar, cast
 
 from amxsmall.errors import DataError
@@ -84,7 +84,7 @@ class Tally:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         histograms = {name: Histogram(**parts) for name, parts in stored["histograms"].items()}
-        return cls(**stored | {"label_counts": Counter(stored["label_counts"]), "histograms": histograms})
+        return replace(cls(**stored), label_counts=Counter(stored["label_counts"]), histograms=histograms)
 
 
 class Stage(ABC):

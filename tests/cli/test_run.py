@@ -148,6 +148,7 @@ def test_the_summary_of_several_stages(tmp_path, amxsmall_run, monkeypatch):
     assert re.search(r" 8  from 16 +#{40}\n", out) and "min 5, " in out and "max 103" in out
     assert f'title: "a", text: "{"x" * 50}", first: "a"' in out
     figures = json.loads(amxsmall_run(f"{line} --json", "first=model,size=length")[1])
+    assert amxsmall_run("in.csv -o out.csv", "first=model,size=length")[2].count("Using the field") == 1
     assert (figures["rows"], figures["dropped"], len(figures["samples"])) == (26, 74, 3)
     assert figures["stages"][2]["scores"]["size"]["quantiles"]["0.5"] == pytest.approx(53, abs=0.1)
 
