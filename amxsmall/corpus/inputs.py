@@ -10,12 +10,14 @@ from itertools import islice, tee
 from amxsmall.corpus.storage import absolute
 from amxsmall.errors import DataError, UsageError
 from amxsmall.rows.blocks import Block, read_blocks
+from amxsmall.rows.fields import dotted_names
 from amxsmall.rows.locations import STANDARD_STREAM, is_url, stamp, without_query
 from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.paths import FileName
 from amxsmall.rows.row import Reject, Row
 
 PREVIEW_BLOCKS = 4
+SEARCHED_BLOCKS = 64
 PARALLEL_REQUESTS = 16
 
 
@@ -111,6 +113,18 @@ def first_rows(inputs: Sequence[Input]) -> list[Row]:
     if rejects:
         raise DataError(f"{rejects[0].place}: {rejects[0].reason}. No row could be read.")
     raise DataError(f"{without_query(inputs[0].path)}: no rows.")
+
+
+def rows_with_new_fields(inputs: Sequence[Input], sample: Sequence[Row]) -> Iterator[Row]:
+    """A longer look, for a field that JSON gives to only a few rows."""
+    seen = {name for row in sample for name in dotted_names(row.fields)}
+    per_file = max(SEARCHED_BLOCKS // len(inputs), 1)
+    blocks = (block for input in inputs for block in islice(input.blocks(), per_file))
+    for block in islice(blocks, SEARCHED_BLOCKS):
+        for row in block.rows():
+            if isinstance(row, Row) and not seen.issuperset(names := list(dotted_names(row.fields))):
+                seen.update(names)
+                yield row
 
 
 def take_first(inputs: Sequence[Input], limit: int) -> list[Input]:

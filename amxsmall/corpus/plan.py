@@ -8,7 +8,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from amxsmall.corpus.inputs import Input, first_rows, open_inputs, take_first, take_shard
+from amxsmall.corpus.inputs import (
+    Input,
+    first_rows,
+    open_inputs,
+    rows_with_new_fields,
+    take_first,
+    take_shard,
+)
 from amxsmall.corpus.job import Job
 from amxsmall.corpus.outputs import plan_destination, refuse_overwriting, refuse_splitting_over
 from amxsmall.corpus.settings import RunSettings
@@ -19,7 +26,7 @@ from amxsmall.rows.options import DEFAULTS
 from amxsmall.rows.paths import FileName, find_files
 from amxsmall.rows.row import Row
 from amxsmall.stages.chain import Chain
-from amxsmall.stages.filtering import any_field
+from amxsmall.stages.filtering import UnknownField, any_field
 from amxsmall.stages.models import NamedModel
 from amxsmall.stages.pipeline import Pipeline, given_options
 
@@ -62,8 +69,12 @@ class Plan:
             self.inputs = take_first(self.inputs, settings.limit)
         self.is_resumable = not any(input.is_pipe for input in self.inputs)
 
-        chain = pipeline.settle(sample)
-        split_by = None if settings.split_by is None else _split_field(settings.split_by, sample, chain)
+        try:
+            chain, split_by = _settle(pipeline, settings.split_by, sample)
+        except UnknownField:
+            if not (rare := list(rows_with_new_fields(everything, sample))):
+                raise
+            chain, split_by = _settle(pipeline, settings.split_by, sample + rare)
         self.job = Job(chain, split_by, settings.strict)
         self.destination = plan_destination(out, everything, self.inputs, settings, split_by)
         refuse_overwriting(self.destination.files, names, self.files)
@@ -80,11 +91,15 @@ class Plan:
         self.identity = _identity(self.job, everything, settings)
 
 
-def _split_field(name: str, sample: Sequence[Row], chain: Chain) -> str:
-    field = any_field(name, sample, chain.added, "--split-by")
+def _settle(pipeline: Pipeline, split_by: str | None, sample: Sequence[Row]) -> tuple[Chain, str | None]:
+    """The stages, and the real name of the field to split by."""
+    chain = pipeline.settle(sample)
+    if split_by is None:
+        return chain, None
+    field = any_field(split_by, sample, chain.added, "--split-by")
     if chain.added.get(field, "label") != "label":
         raise UsageError(f"--split-by needs one label for each row, and {field} is a number or a list.")
-    return field
+    return chain, field
 
 
 def _checked_columns(input: Input, chain: Chain, optional: list[str]) -> tuple[str, ...] | None:
@@ -92,9 +107,10 @@ def _checked_columns(input: Input, chain: Chain, optional: list[str]) -> tuple[s
 
     A field of `optional` that the file lacks is reported, and taken off that list.
     """
-    format = input.options.format or FileName.of(input.path).format
-    if is_url(input.path) and format in ("jsonl", "json", "wet"):  # No header is worth a request.
-        return None
+    name = FileName.of(input.path)
+    is_costly = is_url(input.path) or (name.compression and os.access(input.path, os.R_OK))
+    if is_costly and (input.options.format or name.format) in ("jsonl", "json", "wet"):
+        return None  # There is no header to check.
     block = next(input.blocks())
     if not (columns := block.layout.columns):
         return columns

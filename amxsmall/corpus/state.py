@@ -50,7 +50,8 @@ class RunState:
         """Take up the earlier run's work, or else discard it."""
         self._is_restart = restart
         self._refuse_other_shards(restart)
-        manifest = self._resumable(None if restart else Manifest.load(self.folder)) or self._start_again()
+        earlier = None if restart else Manifest.load(self.folder)
+        manifest = self._resumable(earlier) or self._start_again(may_discard=restart or earlier is not None)
         self.units = divide(
             self.destination.outputs, math.inf if manifest.unit_bytes is None else manifest.unit_bytes
         )
@@ -135,7 +136,8 @@ class RunState:
         if (stored := Manifest.load(self.folder)) is None:
             return False
         is_anothers = stored.attempt not in (None, self.attempt.manifest.attempt)
-        return is_anothers or (self.plan.is_resumable and _has_work(self.folder, stored))
+        has_begun = _has_work(self.folder, stored) or bool(load_written(self.folder))
+        return is_anothers or (self.plan.is_resumable and has_begun)
 
     def _resumable(self, earlier: Manifest | None) -> Manifest | None:
         if earlier is None:
@@ -175,8 +177,12 @@ class RunState:
         save_written(str(unit), names)
         done.save(str(unit))
 
-    def _start_again(self) -> Manifest:
+    def _start_again(self, may_discard: bool) -> Manifest:
         self._clear()
+        if not may_discard and (written := load_written(self.folder)):
+            # A run from a pipe left these. Only a split output of the same name is replaced.
+            names = {output.kept.name for output in self.destination.outputs if output.kept.split_by}
+            save_written(self.folder, [name for name in written if name.partition("/")[2] in names])
         # In a store each file is a unit, so that any machine can resume from the last that was finished.
         manifest = Manifest(self.plan.identity, 0 if is_url(self.folder) else UNIT_BYTES)
         return replace(manifest, began_in_format=1) if self.plan.format_1 else manifest

@@ -2,6 +2,7 @@
 
 import math
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -9,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from itertools import chain, islice
 from multiprocessing import Pipe
 from typing import Any, TypeVar
@@ -96,13 +98,17 @@ class LocalPool(Pool):
             process.kill()  # In case it was still starting a moment ago.
             process.communicate()
 
+    @cached_property
+    def _pickled_job(self) -> bytes:
+        return pickle.dumps(self.job)
+
     def _call(self, method: Callable[[Job, T], R], task: T) -> R:
         own = self._own
         if is_new := not hasattr(own, "process"):
             own.connection, own.process = self._start()
         try:
             if is_new:
-                own.connection.send(self.job)
+                own.connection.send_bytes(self._pickled_job)
             own.connection.send((method, task))
             result = own.connection.recv()
         except (EOFError, OSError):

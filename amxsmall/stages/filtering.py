@@ -22,6 +22,10 @@ from amxsmall.tasks.shared.annotation import FieldKind
 PADDING = 100  # The most blanks that a near miss is looked for behind.
 
 
+class UnknownField(UsageError):
+    """Neither the rows at hand nor the stages have it."""
+
+
 @dataclass
 class Filter(Stage):
     condition: Condition
@@ -133,7 +137,7 @@ def any_field(
         for ours in added:
             if fold(ours) == fold(name):
                 return ours
-        raise UsageError(f"{error} This run adds {', '.join(map(repr, added))}. {advice}".strip()) from None
+        raise UnknownField(f"{error} This run adds {', '.join(map(repr, added))}. {advice}".strip()) from None
 
 
 def _check_kinds(comparison: Comparison, kinds: Mapping[str, FieldKind | None]) -> None:

@@ -1,6 +1,7 @@
 """Filters, splits and redaction, from file to file."""
 
 import gzip
+import io
 import json
 import random
 import re
@@ -263,3 +264,25 @@ def test_a_value_that_nearly_matches_is_dropped_with_a_warning(tmp_path, caplog)
     summary = run(write_rows(tmp_path / "in.jsonl", rows), tmp_path / "out.jsonl", where="lang == 'en'")
     assert (summary.totals.rows, summary.totals.label_counts) == (1, {"a": 1})
     assert "4 of the rows differ from 'en' only in case" in caplog.text
+
+
+def test_a_field_that_few_rows_have_is_not_taken_for_a_mistake(tmp_path):
+    rows = [{"text": "a"}] * 2000 + [{"text": "b", "meta": {"flagged": True}}]
+    summary = run(write_rows(tmp_path / "in.jsonl", rows), tmp_path / "out.jsonl", where="not meta.flagged")
+    assert (summary.totals.rows, summary.totals.dropped) == (2000, 1)
+
+
+def test_a_pipes_output_is_replaced_by_a_pipes_alone(tmp_path, monkeypatch):
+    out, corpus = tmp_path / "out", write_rows(tmp_path / "in.jsonl", [{"text": "c"}])
+    for source, text in ("-", "a"), ("-", "b"), (corpus, ""):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(json.dumps({"text": text}).encode())))
+        run(source, out, split_by="text")
+    assert sorted(visible_files(out)) == ["/text=b/stdin.jsonl", "/text=c/in.jsonl"]
+
+
+def test_a_restart_that_fails_at_once_still_owes_the_removal(tmp_path):
+    inputs, out = [write_corpus(tmp_path / f"{name}.jsonl", 9) for name in "ab"], f"{tmp_path}/out/"
+    run(inputs, out)
+    with pytest.raises(AmxsmallError, match="told to fail"):
+        run(inputs[:1], out, FirstWord(fail_on=text_number(0)), restart=True)
+    assert run(inputs[:1], out).totals.rows == len(rows_of(tmp_path / "out")) == 9
