@@ -6,11 +6,13 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from amxsmall.corpus.cores import ONE_THREAD
+from amxsmall.process import keep_freed_memory
 
 os.environ.update(ONE_THREAD)
 # These two slow OpenBLAS.
 os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
+keep_freed_memory()  # As the commands do.
 
 import numpy as np
 

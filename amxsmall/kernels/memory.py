@@ -5,8 +5,6 @@ import math
 
 import numpy as np
 
-from amxsmall.process import keep_freed_memory  # noqa: F401
-
 CACHE_LINE = 64
 LINE_WORDS = CACHE_LINE // 4
 
