@@ -50,7 +50,9 @@ def compare(library: ctypes.CDLL, preset: str, rows: int, length: int, turns: in
     batch = Batch.from_ids(list(np.random.default_rng(0).integers(0, 1000, (rows, length))))
     for name in "numba", "amx":
         with backend.using(name):
-            ways[name] = partial(read, name, Network.for_inference(model.config, model.weights, "int8"), batch)
+            ways[name] = partial(
+                read, name, Network.for_inference(model.config, model.weights, "int8"), batch
+            )
     seconds = timing.fastest(ways, turns if rows > 1 else 10 * turns)
 
     counts = np.ctypeslib.as_array((ctypes.c_int64 * len(CYCLES)).in_dll(library, "tile_counts"))

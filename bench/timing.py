@@ -12,9 +12,10 @@ os.environ.update(ONE_THREAD)
 # These two slow OpenBLAS.
 os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
-keep_freed_memory()  # As the commands do.
 
 import numpy as np
+
+keep_freed_memory()  # As the commands do.
 
 YARDSTICK = (2048, 256, 1280)
 

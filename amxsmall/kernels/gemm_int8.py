@@ -1,8 +1,8 @@
 """The int8 matrix product: floats in, quantised row by row, exact integer sums, floats out.
 
 It is so quick that the passes on either side of it matter. So it can do them itself, a block of rows at
-a time while they are in L1: a norm before, and a gate or a residual sum after. The bits are the same.
-Only the integer sums differ between backends: they come from vector registers or from AMX tiles.
+a time while they are in L1: a norm before, and a gate or a residual sum after, or a whole MLP.
+The bits are the same. Backends differ only in what makes the integer sums: vector registers or AMX tiles.
 """
 
 from typing import NamedTuple
@@ -107,10 +107,32 @@ class PanelInt8Matrix:
             self._panels,
             gated,
             _NO_RESIDUAL if onto_MN is None else _checked(onto_MN, out_MN.shape),
-            amx.NO_TILES if self._amx_rows is None or self._amx_rows > M else amx.int8_tiles(),
+            self._tiles(M),
             np.empty(self._scratch_words, np.float32),
         )
         return out_MN
+
+    def add_mlp(self, x_MK: np.ndarray, gain_K: np.ndarray, second: "PanelInt8Matrix") -> np.ndarray:
+        """x + gate(rms_norm(x, gain) @ self) @ second. The hidden rows never leave the cache."""
+        check_depth(x_MK, self.shape)
+        M, (K, N) = len(x_MK), self.shape
+        if N % (2 * INT8_COLUMNS) or second.shape != (N // 2, K):
+            return second.multiply(self.multiply(x_MK, gain_K, gated=True), onto_MN=x_MK)
+        out_MK = aligned_empty((M, K))
+        mlp_fused(
+            out_MK,
+            np.ascontiguousarray(x_MK, np.float32),
+            _checked(gain_K, (K,)),
+            self._panels,
+            second._panels,
+            aligned_empty((MOST_ROWS, N // 2)),
+            self._tiles(M),
+            np.empty(max(self._scratch_words, second._scratch_words), np.float32),
+        )
+        return out_MK
+
+    def _tiles(self, rows: int) -> amx.Int8Tiles:
+        return amx.NO_TILES if self._amx_rows is None or rows < self._amx_rows else amx.int8_tiles()
 
 
 def _checked(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -130,49 +152,90 @@ def multiply_fused(
     tiles: amx.Int8Tiles,
     scratch: np.ndarray,
 ) -> None:
-    (M, N), K, W = out_MN.shape, a_MK.shape[1], panels.words.shape[1]
+    rows = _begin(tiles, len(a_MK))
+    for top in range(0, len(a_MK), rows):
+        out_RN, a_RK, onto_RN = out_MN[top : top + rows], a_MK[top : top + rows], onto_MN[top : top + rows]
+        _multiply_block(out_RN, a_RK, gain_K, panels, gated, onto_RN, tiles.multiply, scratch)
+    _end(tiles)
+
+
+@kernel
+def mlp_fused(
+    out_MK: np.ndarray,
+    x_MK: np.ndarray,
+    gain_K: np.ndarray,
+    first: Panels,
+    second: Panels,
+    hidden: np.ndarray,
+    tiles: amx.Int8Tiles,
+    scratch: np.ndarray,
+) -> None:
+    rows = _begin(tiles, len(x_MK))
+    for top in range(0, len(x_MK), rows):
+        out_RK, x_RK = out_MK[top : top + rows], x_MK[top : top + rows]
+        hidden_RF = hidden[: len(x_RK)]
+        _multiply_block(hidden_RF, x_RK, gain_K, first, np.bool_(True), x_RK[:0], tiles.multiply, scratch)
+        _multiply_block(out_RK, hidden_RF, gain_K[:0], second, np.bool_(False), x_RK, tiles.multiply, scratch)
+    _end(tiles)
+
+
+@inlined
+def _begin(tiles: amx.Int8Tiles, M: int) -> int:
+    """Configure the AMX tiles if they are to be used, and return the rows in a block."""
+    if tiles.configure:
+        call_address(tiles.configure, ())
+    return MOST_ROWS if tiles.configure or M <= MOST_ROWS else BLOCK_ROWS
+
+
+@inlined
+def _end(tiles: amx.Int8Tiles) -> None:
+    if tiles.release:
+        call_address(tiles.release, ())
+
+
+@kernel
+def _multiply_block(
+    out_RN: np.ndarray,
+    a_RK: np.ndarray,
+    gain_K: np.ndarray,
+    panels: Panels,
+    gated: bool,
+    onto_RN: np.ndarray,
+    amx_multiply: int,
+    scratch: np.ndarray,
+) -> None:
+    (R, N), K, W = out_RN.shape, a_RK.shape[1], panels.words.shape[1]
     strip = Rows(next_line(pointer_to(scratch)), STRIP)
     row_scales = below(strip, MOST_ROWS).data
     codes = Rows(ahead(row_scales, MOST_ROWS), W)
-    normed = Rows(below(codes, MOST_ROWS).data, K)
-    on_amx, halves, steps = tiles.multiply != 0, 2 if gated else 1, (K + STEP - 1) // STEP
-    block_rows = MOST_ROWS if on_amx or M <= MOST_ROWS else BLOCK_ROWS
-    if on_amx:
-        call_address(tiles.configure, ())
-    for top in range(0, M, block_rows):
-        rows = min(block_rows, M - top)
-        _quantise_block(codes, row_scales, rows_at(a_MK, top, 0), gain_K, rows, K, normed)
-        for n in range(0, N, INT8_COLUMNS):
-            out, onto, columns = rows_at(out_MN, top, n), rows_at(onto_MN, top, n), min(INT8_COLUMNS, N - n)
-            ragged = columns < INT8_COLUMNS  # Its whole tiles go to the strip, to be copied out in part.
-            # The gates wait in the output for their values, which are N columns further on.
-            for half in range(halves):
-                column, adds = n + half * N, len(onto_MN) > 0 and half == halves - 1
-                b = Rows(ahead(pointer_to(panels.words), column * W), PANEL_COLUMNS * W)
-                start, column_scales = (
-                    ahead(pointer_to(panels.start_N), column),
-                    ahead(pointer_to(panels.scale_N), column),
-                )
-                if on_amx:
-                    call_address(tiles.multiply, (strip.data, start, codes.data, b.data, rows, W, columns))
-                target, adds_whole = strip if ragged else out, adds and not ragged
-                for r in range(0, rows, INT8_ROWS):
-                    if on_amx:
-                        sums = load_int8_tile(below(strip, r))
-                    elif rows - r <= _SHORT_TILE_ROWS:
-                        sums = int8_tile(start, below(codes, r), b, steps, _SHORT_TILE_ROWS, INT8_COLUMNS)
-                    elif columns <= PANEL_COLUMNS < INT8_COLUMNS:
-                        sums = int8_tile(start, below(codes, r), b, steps, INT8_ROWS, PANEL_COLUMNS)
-                    else:
-                        sums = int8_tile(start, below(codes, r), b, steps, INT8_ROWS, INT8_COLUMNS)
-                    scales = ahead(row_scales, r), column_scales
-                    _write_tile(
-                        below(target, r), sums, rows - r, scales, half == 1, adds_whole, below(onto, r)
-                    )
-                if ragged:
-                    _write_ragged(out, strip, rows, columns, adds, onto)
-    if on_amx:
-        call_address(tiles.release, ())
+    _quantise_block(
+        codes, row_scales, rows_at(a_RK, 0, 0), gain_K, R, K, Rows(below(codes, MOST_ROWS).data, K)
+    )
+    halves, steps = 2 if gated else 1, (K + STEP - 1) // STEP
+    for n in range(0, N, INT8_COLUMNS):
+        out, onto, columns = rows_at(out_RN, 0, n), rows_at(onto_RN, 0, n), min(INT8_COLUMNS, N - n)
+        ragged = columns < INT8_COLUMNS  # Whole tiles then go to the strip, to be copied out in part.
+        # The gates wait in the output for their values, which are N columns further on.
+        for half in range(halves):
+            column, adds = n + half * N, len(onto_RN) > 0 and half == halves - 1
+            b = Rows(ahead(pointer_to(panels.words), column * W), PANEL_COLUMNS * W)
+            start = ahead(pointer_to(panels.start_N), column)
+            if amx_multiply:
+                call_address(amx_multiply, (strip.data, start, codes.data, b.data, R, W, columns))
+            target, adds_whole = strip if ragged else out, adds and not ragged
+            for r in range(0, R, INT8_ROWS):
+                if amx_multiply:
+                    sums = load_int8_tile(below(strip, r))
+                elif R - r <= _SHORT_TILE_ROWS:
+                    sums = int8_tile(start, below(codes, r), b, steps, _SHORT_TILE_ROWS, INT8_COLUMNS)
+                elif columns <= PANEL_COLUMNS < INT8_COLUMNS:
+                    sums = int8_tile(start, below(codes, r), b, steps, INT8_ROWS, PANEL_COLUMNS)
+                else:
+                    sums = int8_tile(start, below(codes, r), b, steps, INT8_ROWS, INT8_COLUMNS)
+                scales = ahead(row_scales, r), ahead(pointer_to(panels.scale_N), column)
+                _write_tile(below(target, r), sums, R - r, scales, half == 1, adds_whole, below(onto, r))
+            if ragged:
+                _write_ragged(out, strip, R, columns, adds, onto)
 
 
 @inlined

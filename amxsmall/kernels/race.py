@@ -8,8 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from amxsmall.kernels import amx_detection, gemm_int8
-from amxsmall.kernels.gemm_int8 import PanelInt8Matrix
+from amxsmall.kernels import amx_detection
+from amxsmall.kernels.gemm_int8 import PanelInt8Matrix, multiply_fused
 from amxsmall.kernels.internals import numba_internals
 
 SHAPE = (128, 512)  # The largest weights of `small`. Larger ones favour the tiles more.
@@ -28,7 +28,7 @@ def amx_rows() -> int | None:
         from amxsmall.kernels.cache import KernelCache
 
         key = SHAPE, ROWS, amx_detection.LIBRARY_PATH.read_bytes()
-        return KernelCache(gemm_int8.multiply_fused).remembered(key, run_race)
+        return KernelCache(multiply_fused).remembered(key, run_race)
     return run_race()
 
 

@@ -134,6 +134,10 @@ class Network:
         return self._joined(x_TD, attended_TC, f"{layer}.attention_out", noise)
 
     def add_mlp(self, x_TD: Tensor, layer: str, batch: Batch, noise: Dropout | None) -> Tensor:
+        first, second = self.weights[f"{layer}.mlp_in"], self.weights[f"{layer}.mlp_out"]
+        is_int8 = isinstance(first, PanelInt8Matrix) and isinstance(second, PanelInt8Matrix)
+        if is_int8 and not (noise or x_TD.requires_grad):  # The steps below in one pass, to the same bits.
+            return Tensor(first.add_mlp(x_TD.data, self.weights[f"{layer}.mlp_norm"].data, second))
         hidden_TF = self.linear(x_TD, f"{layer}.mlp_in", norm=f"{layer}.mlp_norm", gated=True)
         return self._joined(x_TD, hidden_TF, f"{layer}.mlp_out", noise)
 

@@ -76,6 +76,13 @@ def check_int8():
             assert_array_equal(NUMBA.pack(b, "int8").multiply(a, gain, True, gated), 2 * gated)
 
 
+def check_mlp():
+    _, (x, w), *_ = operands()
+    first, second = NUMBA.pack(w, "int8"), NUMBA.pack(w[:, :64].T, "int8")
+    expected = x + second.multiply(first.multiply(x, x[0], gated=True))
+    assert_array_equal(first.add_mlp(x, x[0], second), expected)
+
+
 def check_attention(attend, tolerance):
     qkv = np.random.default_rng(0).standard_normal((40, 128), np.float32)
     for E in 16, 32:
@@ -100,6 +107,9 @@ else:
     disguise_intrinsics()
     gemm_int8.multiply_fused = Emulated(gemm_int8.multiply_fused, *details)
     check_int8()
+    if INT8_INSTRUCTION == "smmla":  # It only calls the product, so one processor will do.
+        gemm_int8.mlp_fused = Emulated(gemm_int8.mlp_fused, *details)
+        check_mlp()
     print(gemm_int8.multiply_fused.assembly)
     if INT8_INSTRUCTION == "mul":  # The float32 kernels are the same on every ARM processor.
         gemm._multiply, attention._attend = (

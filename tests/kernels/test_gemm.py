@@ -142,3 +142,12 @@ def test_fused_int8_steps_give_the_bits_of_separate_ones(shape, seed, normed, ha
     expected = kernels.gate(expected) if halves else expected
     found = kernels.pack(b, "int8").multiply(a, gain if normed else None, halves > 0, onto if adds else None)
     assert_array_equal(found, expected + onto if adds else expected, strict=True)
+
+
+@given(shape=shapes, seed=seeds, hidden=st.sampled_from([3, 64, 192]))
+def test_a_fused_int8_mlp_gives_the_bits_of_its_two_products(shape, seed, hidden):
+    M, K = shape[0], shape[1] + 1
+    (x, first), (gain, second) = operands((M, K, 2 * hidden), seed), operands((K, hidden, K), seed + 1)
+    first, second, gain = backend.NUMBA.pack(first, "int8"), backend.NUMBA.pack(second, "int8"), gain[:, 0]
+    expected = x + second.multiply(first.multiply(x, gain, gated=True))
+    assert_array_equal(first.add_mlp(x, gain, second), expected, strict=True)
