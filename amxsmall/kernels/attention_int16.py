@@ -65,7 +65,7 @@ class _Scratch(NamedTuple):
     key_scales: Pointer
     value_scales: Pointer
     queries: Rows  # (BLOCK, H * E / 2)
-    query_scales: Pointer
+    query_scales: Pointer  # And once they are loaded, one over each head's divisor in turn.
     masks: Pointer  # (keys, BLOCK): 0 where the query sees the key, and else minus infinity.
     scores: Pointer  # (keys, BLOCK), and then the weights, (keys / 2, BLOCK), in their place.
     spare: Pointer

@@ -40,7 +40,7 @@ from amxsmall.kernels.simd import (
     to_float,
     zeros,
 )
-from amxsmall.kernels.tile import Rows, below, rows_at
+from amxsmall.kernels.tile import Rows, below, prefetch_rows, rows_at
 
 BLOCK_ROWS = 48
 # A few more rows, such as a step of decoding has, are not worth a second pass over the weights. AMX always
@@ -224,6 +224,10 @@ def _multiply_block(
                 call_address(amx_multiply, (strip.data, start, codes.data, b.data, R, W, columns))
             target, adds_whole = strip if ragged else out, adds and not ragged
             for r in range(0, R, INT8_ROWS):
+                if half == 0:
+                    prefetch_rows(below(out, r), INT8_ROWS, INT8_COLUMNS)
+                if adds:
+                    prefetch_rows(below(onto, r), INT8_ROWS, INT8_COLUMNS)
                 if amx_multiply:
                     sums = load_int8_tile(below(strip, r))
                 elif R - r <= _SHORT_TILE_ROWS:

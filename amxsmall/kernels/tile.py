@@ -166,3 +166,11 @@ def prefetch_lines(start: Pointer, lines: int) -> Pointer:
         no_unrolling()
         prefetch(start, line * LINE_WORDS)
     return ahead(start, lines * LINE_WORDS)
+
+
+@inlined
+def prefetch_rows(x: Rows, rows: int, width: int) -> None:
+    """For the place of a result, before it is computed. A store would wait for memory as a load does."""
+    for row in range(rows):
+        for d in range(0, width, LINE_WORDS):
+            prefetch(x.data, row * x.stride + d)
