@@ -1,4 +1,4 @@
-"""What one pass saves, what a filter saves, what the first process costs, and whether memory stays flat.
+"""What one pass and a filter save, what the files and the first process cost, and whether memory stays flat.
 
     python bench/curating.py DATA CLASSIFIER SCORER
 
@@ -19,11 +19,14 @@ from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
 
-from amxsmall import RunSettings, read_rows, run_corpus
-from amxsmall.stages.models import NamedModel, load_models
+from amxsmall import PredictionOptions, RunSettings, read_rows, run_corpus
+from amxsmall.process import collect_garbage_rarely, keep_freed_memory
+from amxsmall.stages.models import Model, NamedModel, load_models
+from amxsmall.tasks.shared.annotation import Annotations
+from amxsmall.tasks.shared.inputs import TEXT
 
 N_FILES = 64
-ROUNDS = 2
+ROUNDS = 3
 OTHER_LANGUAGES = ("de", "es", "fi", "fr", "it", "nl", "pl", "pt", "ru")
 # The command, and then its own CPU time at the end and once it had its models, its workers', and its peak.
 MEASURED = """
@@ -133,19 +136,50 @@ def nine_in_ten(folders: dict[str, str], data: Path, scale: float, scratch: Path
     )
 
 
+class NoModel:
+    roles, defaults = (TEXT,), PredictionOptions()
+
+    def option_names(self, given: object) -> tuple[()]:
+        return ()
+
+    def output_fields(self, options: object) -> dict[str, str]:
+        return {"predicted_label": "label", "confidence": "number"}
+
+    def annotate(self, texts: list[str], options: object) -> Annotations:
+        return Annotations({"predicted_label": ["a"] * len(texts), "confidence": [0.9731] * len(texts)}, 0)
+
+
+def files_alone(data: Path, scale: float, scratch: Path) -> None:
+    documents = list(up_to(10 * scale, texts_in(data / "pretrain/wikipedia")))
+    sentences = [sentence for text in documents for sentence in text.split(". ")]
+    words = sum(len(text.split()) for text in documents)
+    go = partial(run_corpus, Model(NoModel(), "none"), settings=RunSettings("text", workers=1))
+    for name, texts in ("documents", documents), ("sentences", sentences):
+        lines, table = write_corpus(scratch / "in.jsonl.gz", texts), scratch / "in.parquet"
+        go(lines, table, settings=RunSettings("text", prefix="old_", workers=1))
+        pairs = (lines, "jsonl"), (lines, "jsonl.gz"), (table, "parquet")
+        ways = {f"{path.name} to {out}": partial(go, path, scratch / f"out.{out}") for path, out in pairs}
+        for way, seconds in timing.fastest(ways, ROUNDS).items():
+            rates = f"{words / seconds / 1e6:.1f}M words/s, {len(texts) / seconds:,.0f} rows/s"
+            print(f"no model, {name}, {way}: {rates}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("classifier")
     parser.add_argument("scorer")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the size of every corpus")
-    parser.add_argument("--only", choices=["memory", "first", "pass", "filter"], action="append")
+    parser.add_argument("--only", choices=["memory", "first", "pass", "filter", "files"], action="append")
     args = parser.parse_args()
     folders = {"lang": "language", "topic": args.classifier, "quality": args.scorer}
+    keep_freed_memory()  # As the command does.
+    collect_garbage_rarely()
     with tempfile.TemporaryDirectory() as temporary:
         # Memory comes first, since a child's peak starts from its parent's.
         parts = {"memory": memory, "first": first_process}
         parts |= {"pass": partial(one_pass, folders), "filter": partial(nine_in_ten, folders)}
+        parts |= {"files": files_alone}
         for name, part in parts.items():
             if name in (args.only or parts):
                 part(args.data, args.scale, Path(temporary))

@@ -4,6 +4,7 @@ A Parquet file cannot be appended to, and needs its types before its first row, 
 with its last. So blocks are spooled as Arrow tables, each with its own types, and converted at the end.
 """
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -90,6 +91,8 @@ def spool_schema(spool: Path, kinds: Kinds, left_out: str | None = None) -> pa.S
             for column in table.schema:
                 if column.type not in types.setdefault(column.name, []):
                     types[column.name].append(column.type)
+    if left_out and metadata and b"pandas" in metadata:
+        metadata[b"pandas"] = _without_column(metadata[b"pandas"], left_out)
     theirs = [name for name in types if name not in (*ours, FOLDER_COLUMN, left_out)]
     return pa.schema(
         [*((name, _common_type(spool, name, types[name])) for name in theirs), *ours.items()], metadata
@@ -110,6 +113,14 @@ def spools_by_folder(spool: Path, schema: pa.Schema) -> Iterator[tuple[str, byte
         for folder, count in sorted(Counter(ordered[FOLDER_COLUMN].to_pylist()).items()):
             yield folder, spooled(rows.slice(start, count))
             start += count
+
+
+def _without_column(pandas_metadata: bytes, name: str) -> bytes:
+    """pandas would force the column's old type on what it reads from a folder's name, and fail."""
+    described = json.loads(pandas_metadata)
+    if name not in described["index_columns"]:
+        described["columns"] = [column for column in described["columns"] if column["name"] != name]
+    return json.dumps(described).encode()
 
 
 def _type_of(kind: Any) -> pa.DataType:

@@ -286,3 +286,10 @@ def test_a_restart_that_fails_at_once_still_owes_the_removal(tmp_path):
     with pytest.raises(AmxsmallError, match="told to fail"):
         run(inputs[:1], out, FirstWord(fail_on=text_number(0)), restart=True)
     assert run(inputs[:1], out).totals.rows == len(rows_of(tmp_path / "out")) == 9
+
+
+def test_pandas_reads_back_its_own_table_when_split(tmp_path):
+    pd = pytest.importorskip("pandas")
+    pd.DataFrame({"text": ["a", "b"], "n": pd.array([1, 2], "Int64")}).to_parquet(tmp_path / "in.parquet")
+    run(tmp_path / "in.parquet", tmp_path / "out", split_by="n")
+    assert pd.read_parquet(tmp_path / "out")["n"].tolist() == [1, 2]
