@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     group = parser.add_argument_group("training")
     add = group.add_argument
-    add_shared(group, "--from", unset="base, or qa for questions; scratch means random weights")
+    add_shared(group, "--from", unset="base, multilingual or qa, by the rows; scratch is random weights")
     add("--preset", choices=PRESETS, help="the network; all but small start from scratch (default: small)")
     add("--epochs", type=count, metavar="N", help="the most passes (default: by the amount of text)")
     add("--learning-rate", type=positive, metavar="RATE", help="the peak (default: what suits the task)")

@@ -12,7 +12,7 @@ from amxsmall.model import folder
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.config import Config, preset_named
 from amxsmall.model.weights import LINE_BREAK, Arrays, initial_weights, shapes
-from amxsmall.tasks.shared.languages import warn_of_spelling
+from amxsmall.tasks.shared.languages import default_start, warn_of_spelling
 from amxsmall.text.bpe_training import train_bpe_between
 from amxsmall.text.tokens import LINE_BREAKS, Tokenizer, Tokens
 from amxsmall.text.unigram import UnigramTokenizer
@@ -46,9 +46,9 @@ def choose_start(
     *,
     span_edges: Sequence[Collection[int]] | None = None,
 ) -> Start:
-    """Without `start`, that is `base` where the preset allows. A model of `task` keeps its head.
+    """Without `start`, the shipped model that suits the texts, where the preset allows.
 
-    `span_edges` has, for each text, the offsets at which a token should begin or end.
+    A model of `task` keeps its head. `span_edges` has the offsets where each text's spans begin or end.
     """
     config = preset_named(preset or "small")
     if start == SCRATCH or (start is None and preset not in (None, "small")):
@@ -56,7 +56,7 @@ def choose_start(
         learnt = train_bpe_between(texts, walls, config.vocabulary_size, fold_case=config.token_features)
         config = replace(config, vocabulary_size=learnt.vocabulary_size)
         return Start(config, learnt, initial_weights(config, np.random.default_rng(seed)), False)
-    start = folder.SHIPPED / "base" if start is None else start
+    start = folder.SHIPPED / default_start(texts) if start is None else start
     stored = folder.load_network(start)
     name = Path(start).name if Path(start).parent == folder.SHIPPED else os.fspath(start)
     if preset and stored.config != replace(config, vocabulary_size=stored.config.vocabulary_size):
