@@ -114,8 +114,8 @@ def add_weights(lookup: Lookup, keys: Pointer, count: int, spare: Pointer, sums_
         found = _slot(lookup, keys[k])[1]
         prefetch(lookup.entries, _high(found))
         keys[lists], spare[rows] = found, found
-        lists += np.uint8(found - 1) < DENSE - 1
-        rows += np.uint8(found) >= DENSE
+        lists += bool(np.uint8(found - 1) < DENSE - 1)
+        rows += bool(np.uint8(found) >= DENSE)
     for k in range(rows):
         row_C = ahead(lookup.dense, _high(spare[k]) * LANES)
         for c in range(LANES):

@@ -62,7 +62,8 @@ def settled(text: str, matched: Iterable[Span], predicted: Mapping[Span, float])
 
     A span that loses keeps the words that the winner does not cover, so none that was found is left bare.
     """
-    claimed, spans = bytearray(len(text)), {}
+    claimed = bytearray(len(text))
+    spans: dict[Span, float] = {}
     for span in sorted(matched, key=lambda span: span[0] - span[1]):
         spans |= dict.fromkeys(_remains(text, claimed, span), 1.0)
         claimed[span[0] : span[1]] = b"\1" * (span[1] - span[0])
@@ -93,7 +94,8 @@ def _as_ascii(character: str) -> str:
 
 
 def _masked(text: str, found: Iterable[Edges]) -> str:
-    pieces, at = [], 0
+    pieces: list[str] = []
+    at = 0
     for start, end in found:
         pieces += text[at:start], "\0" * (end - start)
         at = end
