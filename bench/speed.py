@@ -27,9 +27,11 @@ from amxsmall.model.network import Network
 from amxsmall.stages.models import Model
 from amxsmall.tasks.classification.classifier import Classifier
 from amxsmall.tasks.classification.labels import Labels
-from amxsmall.tasks.classification.ngram_model import NgramModel
-from amxsmall.tasks.classification.predictor import LabelPredictor, network_scores
+from amxsmall.tasks.classification.predictor import LabelPredictor
 from amxsmall.tasks.classification.stacking import Stacking
+from amxsmall.tasks.lexical.openings import network_scores
+from amxsmall.tasks.lexical.training import WordTraining
+from amxsmall.tasks.lexical.word_model import WordModel
 from amxsmall.tasks.shared import fine_tuning
 from amxsmall.tasks.shared.annotation import PredictionOptions
 
@@ -40,10 +42,10 @@ NO_CASCADE = PredictionOptions(cascade=False)
 
 
 @cache
-def ngram_branch(data: Path, kind: str) -> tuple[Labels, NgramModel]:
+def ngram_branch(data: Path, kind: str) -> tuple[Labels, WordModel]:
     texts, names = (column[: NGRAM_ROWS[kind]] for column in setup.shuffled(data, kind, "train"))
     labels = Labels.of(names, False)
-    return labels, NgramModel.fit(texts, labels.targets(labels.sets(names, False)), seed=0)
+    return labels, WordTraining(texts, labels.targets(labels.sets(names, False)), seed=0).learn()
 
 
 def classifier(data: Path, preset: str, kind: str) -> tuple[setup.Model, LabelPredictor]:

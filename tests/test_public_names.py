@@ -30,10 +30,10 @@ METHODS = [
 # `...` stands for a default that is not a plain value.
 PUBLIC = {
     "amxsmall": {
-        f"Classifier(*, {SETTINGS}, cascade=True)": [
+        f"Classifier(*, {SETTINGS}, cascade=True, effort='default')": [
             *METHODS,
             "fit(X, y, *, validation=None, probabilities=None)",
-            *("predict(X)", "predict_proba(X)", "certainty(X)", "classes_"),
+            *("predict(X)", "predict_proba(X)", "certainty(X)", "explain(X)", "classes_"),
         ],
         f"Extractor(*, {SETTINGS}, labels=None, patterns=None)": [
             FIT,
@@ -63,7 +63,7 @@ PUBLIC = {
             "save(path)",
             "task",
         ],
-        f"Scorer(*, {SETTINGS}, cascade=True)": [FIT, *METHODS, "predict(X)"],
+        f"Scorer(*, {SETTINGS}, cascade=True, effort='default')": [FIT, *METHODS, "predict(X)", "explain(X)"],
         "Embedder(*, start='base', precision='int8', labels=None)": [
             *METHODS,
             *("fit(X=None, y=None)", "transform(X)", "fit_transform(X, y=None)"),
@@ -79,7 +79,7 @@ PUBLIC = {
         "Pipeline(models, *, text=None, question=None, question_field=None, keep=None, prefix='', "
         "prediction=..., where=None, redact=False, keep_dropped=False)": ["apply(rows)"],
         "PredictionOptions(precision='int8', cascade=True, min_confidence=None, top_k=None, labels=None, "
-        "cutoffs=(), patterns=None)": [],
+        "cutoffs=(), patterns=None, effort='default', explain=False)": [],
         "read_rows(inputs, options=...)": [],
         "ReadOptions(encoding='utf-8', delimiter=None, format=None, header_line=None, has_flags=True, "
         "partitions=True, columns=None, quoting=None, sheet=None, with_source=False, label_columns=None, "

@@ -8,7 +8,7 @@ from amxsmall.cli.reading import add_label_arguments, add_reading_arguments, rea
 from amxsmall.cli.report import Report
 from amxsmall.cli.scores import describe, with_agreement
 from amxsmall.errors import UsageError
-from amxsmall.tasks.shared.annotation import report_untaken
+from amxsmall.tasks.shared.annotation import overriding, report_untaken
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +36,8 @@ def execute(args: argparse.Namespace) -> Report:
     report_untaken(taken, given, "this model")
     if args.question_field and not asks_question(task.reads):
         log.warning("--question-field has no effect on this model.")
-    for name in taken:
-        setattr(model, name, given[name])
+    for name, value in overriding({name: given[name] for name in taken}).items():
+        setattr(model, name, value)
 
     named = Fields(args.text, args.label, args.question_field)
     examples = read_examples(args.files, read_options(args), named, task.saved_fields(model), model.task)

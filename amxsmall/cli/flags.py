@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from amxsmall.cli.values import count, fraction, labelled_expression, non_negative, whole
+from amxsmall.errors import UsageError
 from amxsmall.rows.options import ReadOptions
-from amxsmall.tasks.shared.annotation import PRECISIONS, PredictionOptions
+from amxsmall.tasks.shared.annotation import EFFORTS, PRECISIONS, PredictionOptions
 
 
 class Once(argparse.Action):
@@ -64,9 +65,14 @@ _SHARED: dict[str, dict[str, Any]] = {
         "default": PredictionOptions.precision,
         "help": "of the network's products",
     },
+    "--effort": {
+        "choices": EFFORTS,
+        "help": "for a classifier or a scorer: words alone, the network on hard rows, or on all",
+    },
+    "--explain": {"action": "store_true", "help": "also give the words that moved a label or score most"},
     "--no-cascade": {
         "action": "store_true",
-        "help": "send every row through the network, even the easy ones",
+        "help": "the same as --effort high",
     },
     "--min-confidence": _takes(
         "P", "drop less confident predictions (default: none, but an answerer has its own)", type=fraction
@@ -104,7 +110,7 @@ def add_shared(parser: argparse._ActionsContainer, *names: str, unset: str = "",
 def add_prediction_flags(parser: argparse._ActionsContainer, *, ranking: bool = True) -> None:
     """Those of a command that runs task models. `given_options` reads them."""
     add_shared(parser, "--precision", default=None, unset="the model's own, usually int8")
-    add_shared(parser, "--no-cascade", "--min-confidence", *["--top-k"] * ranking)
+    add_shared(parser, "--effort", "--no-cascade", "--min-confidence", *["--top-k", "--explain"] * ranking)
     add_shared(
         parser,
         "--labels",
@@ -118,6 +124,9 @@ def given_options(args: argparse.Namespace) -> dict[str, Any]:
         name: vars(args).get(name) for name in ("precision", "min_confidence", "top_k", "labels", "patterns")
     }
     given["cascade"] = False if args.no_cascade else None
+    given["effort"], given["explain"] = args.effort, vars(args).get("explain") or None
+    if args.no_cascade and args.effort not in (None, "high"):
+        raise UsageError(f"--no-cascade means --effort high, so it cannot go with --effort {args.effort}.")
     if given["labels"] is not None:
         from amxsmall.teacher.guidance import LABEL_FIELDS, read_names
 

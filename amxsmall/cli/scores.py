@@ -26,6 +26,14 @@ def describe(task: "Task", scores: Scores, *, after_training: bool = False) -> s
     return paragraphs(_headline(task, scores), *tables, _mistakes(scores))
 
 
+def describe_efforts(efforts: dict[str, Scores]) -> str:
+    name, _ = efforts["default"]
+    rows = (
+        [effort, _cell(x[name]), int(float(f"{x['words_per_second']:.2g}"))] for effort, x in efforts.items()
+    )
+    return table(["--effort", name, "words/s on a core"], rows)
+
+
 def _headline(task: "Task", scores: Scores) -> str:
     figures = ", ".join(f"{name} {figure(scores[key])}" for key, name in task.headline)
     line = f"{scores['rows']:,} rows: {figures}."

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from amxsmall.cli.flags import Once, add_model_output, add_shared, add_text_fields
 from amxsmall.cli.reading import add_label_arguments, add_reading_arguments, read_options
 from amxsmall.cli.report import Report
-from amxsmall.cli.scores import describe, with_agreement
+from amxsmall.cli.scores import describe, describe_efforts, with_agreement
 from amxsmall.cli.tables import paragraphs
 from amxsmall.cli.values import count, fraction, positive
 from amxsmall.errors import DataError, UsageError
@@ -101,4 +101,5 @@ def _describe(task: "Task", figures: dict[str, Any]) -> str:
         validation = f"Validation, {describe(task, scores, after_training=True)}"
     else:
         validation = "There were too few rows to hold any out, so there is no score and no calibration."
-    return paragraphs(f"{speed}\n{validation}", f"Saved in {figures['model']}.")
+    efforts = [describe_efforts(figures["efforts"])] if figures["efforts"] else []
+    return paragraphs(f"{speed}\n{validation}", *efforts, f"Saved in {figures['model']}.")

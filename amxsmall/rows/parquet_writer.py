@@ -36,6 +36,7 @@ TYPE_OF_KIND = {
     "score": pa.float64(),
     "ranking": pa.list_(pa.struct(_SCORED)),
     "spans": pa.list_(pa.struct(_SPAN)),
+    "words": pa.list_(pa.struct([*_SPAN[:2], ("text", pa.string()), ("weight", pa.float64())])),
 }
 
 

@@ -146,7 +146,7 @@ def _check_kinds(comparison: Comparison, kinds: Mapping[str, FieldKind | None]) 
         return
     ((name, kind),) = kinds.items()
     value = comparison.right if isinstance(comparison.left, Field) else comparison.left
-    if kind in ("labels", "spans", "ranking") and not isinstance(value, list | None):
+    if kind in ("labels", "spans", "ranking", "words") and not isinstance(value, list | None):
         raise UsageError(f'--where {comparison}: {name} is a list. Look in it with "LABEL" in {name}.')
     if kind in ("number", "score") and isinstance(as_number(value), str | list):
         raise UsageError(f"--where {comparison}: {name} is a number.")

@@ -46,6 +46,8 @@ class Redaction(Stage):
         spans = {name: one.inputs for one in predictions for name in one.added if one.added[name] == "spans"}
         if not spans:
             raise UsageError("--redact removes spans, so it needs a model that finds them, such as pii.")
+        if any("words" in one.added.values() for one in predictions):
+            raise UsageError("--explain quotes words of the text, so it cannot go with --redact.")
         asking = [one for one in predictions if asks_question(one.model.annotator.roles)]
         return cls(spans, {one.title: one.inputs for one in asking})
 

@@ -1,6 +1,6 @@
 """Hashed n-grams of a text: words and pairs of words, and runs of 2 to 5 characters between blanks.
 
-Saved models hold these hashes, so a change to anything here needs a new format in `NgramModel`.
+Classifiers in format 1 hold these hashes, so nothing here may change. Newer ones use words.py.
 """
 
 import unicodedata

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from amxsmall.kernels.jit import kernel
 from amxsmall.text.characters import code_points
 from amxsmall.text.ngrams import (
     CHARACTERS,
-    HASH_BITS,
     MOST_PER_CHARACTER,
     WINDOW,
     hash_window,
@@ -37,20 +36,7 @@ class Tfidf:
     def __init__(self, hashes_F: np.ndarray, idf_F: np.ndarray) -> None:
         self.hashes_F = hashes_F
         self.idf_F = idf_F
-        self._table = _hash_table(hashes_F, 4 << len(hashes_F).bit_length())
-
-    @classmethod
-    def fit(cls, texts: Sequence[str], most_features: int) -> Self:
-        """Keep the n-grams that occur in the most texts."""
-        frequencies = np.zeros(1 << HASH_BITS, np.int32)
-        last_text = np.zeros(1 << HASH_BITS, np.int32)
-        for start, codes, edges in _blocks(texts):
-            _count_texts(codes, edges, CHARACTERS.covering(codes), start + 1, last_text, frequencies)
-        seen = np.flatnonzero(frequencies)
-        # With the commonest first, the weights that most texts need lie together in the cache.
-        kept = seen[np.argsort(-frequencies[seen], kind="stable")[:most_features]]
-        idf = 1 + np.log((1 + len(texts)) / (1 + frequencies[kept]))
-        return cls(kept.astype(np.int32), idf.astype(np.float32))
+        self._table = hash_table(hashes_F, 4 << len(hashes_F).bit_length())
 
     def vector_reference(self, text: str) -> np.ndarray:
         """One row of `vectors`, dense."""
@@ -88,26 +74,7 @@ def _blocks(texts: Sequence[str]) -> Iterator[tuple[int, np.ndarray, np.ndarray]
 
 
 @kernel
-def _count_texts(
-    codes: np.ndarray,
-    edges: np.ndarray,
-    characters: np.ndarray,
-    first_number: int,
-    last_text: np.ndarray,
-    frequencies: np.ndarray,
-) -> None:
-    """Add one to a hash's frequency for each text that has it. Texts are numbered from 1."""
-    hashes = np.empty(MOST_PER_CHARACTER * (WINDOW + 1), np.uint32)
-    for text in range(len(edges) - 1):
-        for start in range(edges[text], edges[text + 1], WINDOW):
-            window = codes[start : min(start + WINDOW, edges[text + 1])]
-            for n in range(hash_window(window, characters, hashes)):
-                frequencies[hashes[n]] += last_text[hashes[n]] != first_number + text
-                last_text[hashes[n]] = first_number + text
-
-
-@kernel
-def _hash_table(hashes_F: np.ndarray, size: int) -> np.ndarray:
+def hash_table(hashes_F: np.ndarray, size: int) -> np.ndarray:
     """Open addressing. A slot holds a hash and its column, and an empty one has the column F."""
     table = np.full((size, 2), len(hashes_F), np.uint32)
     for column in range(len(hashes_F)):

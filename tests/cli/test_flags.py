@@ -20,7 +20,7 @@ FIELDS = """
     --text=FIELD --label=FIELD --question-field=FIELD --label-columns=NAMES --label-separator=TEXT
     --label-names=NAMES --offsets=characters|inclusive|utf16|utf8|crlf
 """
-PREDICTING = "--precision=fp32|bf16|int8 --no-cascade --min-confidence=P"
+PREDICTING = "--precision=fp32|bf16|int8 --effort=low|default|high --no-cascade --min-confidence=P"
 RECIPE = "RECIPE -o/--output=MODEL! --data=FOLDER --work=FOLDER --threads=N"
 TEACHER = """
     -o/--output=OUT! --endpoint=URL --model=NAME --instructions=TEXT --examples=FILE --temperature=T
@@ -38,13 +38,14 @@ COMMANDS = {
     "eval": f"MODEL FILE... {FIELDS} {READING} {PREDICTING} --labels=NAMES",
     "run": f"""
         MODEL INPUT... -o/--output=OUT! --text=FIELD --question-field=FIELD --question=TEXT {READING}
-        {PREDICTING} --top-k=K --keep=FIELDS --prefix=TEXT --output-format=EXT --rejects=FILE --strict
+        {PREDICTING} --top-k=K --explain --keep=FIELDS --prefix=TEXT --output-format=EXT
+        --rejects=FILE --strict
         --restart --workers=N --scheduler=ADDRESS --shard=I/N --labels=NAMES --where=CONDITION --dropped=FILE
         --split-by=FIELD --redact --limit=N --pattern=LABEL=REGEX
     """,
     "serve": f"""
         MODEL... --host=HOST --port=N --workers=N --warm-only --max-body-bytes=N --max-rows=N --max-queue=N
-        --max-tokens=N --timeout=SECONDS {PREDICTING} --top-k=K --labels=NAMES --pattern=LABEL=REGEX
+        --max-tokens=N --timeout=SECONDS {PREDICTING} --top-k=K --explain --labels=NAMES --pattern=LABEL=REGEX
     """,
     "generate": """
         MODEL PROMPT --context=TEXT --context-file=FILE --no-abstain --encoding=NAME

@@ -12,7 +12,7 @@ from amxsmall.cli.main import main
 from amxsmall.model.weights import new_head
 from amxsmall.tasks import TASKS, Registration
 from amxsmall.tasks.classification.classifier import PRETRAINED
-from amxsmall.tasks.classification.predictor import network_scores
+from amxsmall.tasks.lexical.openings import network_scores
 from amxsmall.tasks.shared.annotation import Annotations
 from amxsmall.tasks.shared.estimator import FineTuned
 from amxsmall.tasks.shared.objective import Labelled, Objective, Setup

@@ -14,10 +14,10 @@ from amxsmall.errors import DataError
 from amxsmall.model.chunks import Chunks
 from amxsmall.rows.options import ReadOptions
 from amxsmall.tasks.classification.labels import Labels
-from amxsmall.tasks.classification.ngram_model import NgramModel
-from amxsmall.tasks.classification.predictor import network_scores
 from amxsmall.tasks.classification.soft_labels import soft_targets
 from amxsmall.tasks.examples import Fields, read_examples
+from amxsmall.tasks.lexical.openings import network_scores
+from amxsmall.tasks.lexical.training import WordTraining
 from amxsmall.tasks.shared.estimator import predictor_of
 from tests.tiny import SPANS, TEXTS
 
@@ -50,7 +50,7 @@ def write(path, rows):
 
 
 def test_the_ngrams_learn_how_sure_the_teacher_was():
-    scores_N = NgramModel.fit(FILLED, P_N[:, None], seed=0).scores(FILLED)[:, 0]
+    scores_N = WordTraining(FILLED, P_N[:, None], seed=0).learn().scores(FILLED)[:, 0]
     assert_allclose((by_word(scores_N) + 1) / 2, list(CHANCES.values()), atol=0.05)
 
 

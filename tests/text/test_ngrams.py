@@ -41,19 +41,12 @@ def test_case_blanks_and_the_form_of_accents_do_not_matter():
     assert hashes("café") != hashes("cafe")
 
 
-@given(
-    seen=st.lists(texts, max_size=4), new=st.lists(texts, min_size=1, max_size=3), most=st.integers(0, 300)
-)
-@example(seen=["ab c", "b"], new=["ab " * (WINDOW // 2) + "c"], most=300)
-def test_vectors_match_their_reference(seen, new, most):
-    tfidf = Tfidf.fit(seen, most)
+@given(seen=st.lists(texts, max_size=4), new=st.lists(texts, min_size=1, max_size=3))
+@example(seen=["ab c", "b"], new=["ab " * (WINDOW // 2) + "c"])
+def test_vectors_match_their_reference(seen, new):
+    hashes_F = np.unique(np.array([hashed for text in seen for hashed in hashes(text)], np.int32))
+    tfidf = Tfidf(hashes_F, 1 + (hashes_F % 7).astype(np.float32))
     batch = seen + new
     (rows,) = tfidf.vectors(batch)
     dense = csr_array((rows.values, rows.columns, rows.bounds), (len(batch), len(tfidf.hashes_F))).toarray()
     assert_allclose(dense, [tfidf.vector_reference(text) for text in batch], rtol=1e-5)
-
-
-def test_pruning_keeps_what_the_most_texts_have():
-    tfidf = Tfidf.fit(["a", "a", "b b b b"], len(hashes("a")))
-    assert sorted(tfidf.hashes_F) == hashes("a")
-    assert_allclose(tfidf.idf_F, 1 + np.log(4 / 3), rtol=1e-6)

@@ -1,7 +1,8 @@
 """Training a classifier, and calling it from Python."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +15,12 @@ from amxsmall.model.folder import Location, Stored
 from amxsmall.model.network import Network
 from amxsmall.model.weights import Arrays, new_head
 from amxsmall.tasks.classification.labels import Labels, is_matrix
-from amxsmall.tasks.classification.ngram_model import NgramModel
-from amxsmall.tasks.classification.predictor import LabelPredictor, network_scores
+from amxsmall.tasks.classification.predictor import LabelPredictor
 from amxsmall.tasks.classification.soft_labels import soft_targets
-from amxsmall.tasks.classification.stacking import Stacking
+from amxsmall.tasks.classification.stacking import Evidence, Stacking
+from amxsmall.tasks.lexical.openings import network_scores
+from amxsmall.tasks.lexical.training import WordTraining
+from amxsmall.tasks.shared.annotation import Effort
 from amxsmall.tasks.shared.arguments import as_answers, as_texts, check_varied
 from amxsmall.tasks.shared.estimator import FineTuned
 from amxsmall.tasks.shared.fine_tuning import Hyperparameters, TaskLoss
@@ -44,6 +47,7 @@ class Classifier(FineTuned[LabelPredictor]):
     _estimator_type = "classifier"  # What scikit-learn read before it had tags.
 
     cascade: bool = True
+    effort: Effort = "default"
 
     def fit(
         self, X: Any, y: Any, *, validation: tuple[Any, Any] | None = None, probabilities: Any = None
@@ -61,10 +65,12 @@ class Classifier(FineTuned[LabelPredictor]):
 
     def predict(self, X: Any) -> Any:
         """An array of labels, or for many labels a row, the form that `fit` was given."""
-        labels, p_NC = self._fitted().labels, self.predict_proba(X)
+        labels, blocks = self._fitted().labels, self._probabilities(X)
         if labels.as_matrix:
-            return labels.chosen(p_NC).astype(int)
-        return labels.named(p_NC) if labels.multi_label else labels.array[p_NC.argmax(axis=1)]
+            return np.concatenate([labels.chosen(p_BC).astype(int) for p_BC in blocks])
+        if labels.multi_label:
+            return [names for p_BC in blocks for names in labels.named(p_BC)]
+        return labels.array[np.concatenate([p_BC.argmax(axis=1) for p_BC in blocks])]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """A row for each text, and a column for each of `classes_`."""
@@ -72,8 +78,18 @@ class Classifier(FineTuned[LabelPredictor]):
 
     def certainty(self, X: Any) -> np.ndarray:
         """From 0, where two answers tie, to 1. The lowest rows are the most useful to label next."""
-        labels, p_NC = self._fitted().labels, self.predict_proba(X)
-        return labels.margin(2 * p_NC - 1 if labels.multi_label else p_NC)
+        labels, blocks = self._fitted().labels, self._probabilities(X)
+        return np.concatenate(
+            [labels.margin(2 * p_BC - 1 if labels.multi_label else p_BC) for p_BC in blocks]
+        )
+
+    def explain(self, X: Any) -> list[list[dict[str, Any]]]:
+        """For each text, the words that spoke most for its answer: `start`, `end`, `text` and `weight`."""
+        return (
+            self._fitted()
+            .annotate(as_texts(X), replace(self._options(), explain=True))
+            .columns["explanation"]
+        )
 
     def score(self, X: Any, y: Any) -> float:
         """The share of rows whose whole answer is right."""
@@ -85,6 +101,9 @@ class Classifier(FineTuned[LabelPredictor]):
         tags = super().__sklearn_tags__()
         tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags(multi_label=True)
         return tags
+
+    def _probabilities(self, X: Any) -> Iterator[np.ndarray]:
+        return (block.p_NC for _, block in self._fitted().in_blocks(as_texts(X), self._options()))
 
     def _objective(self, X: Any, y: Any, probabilities: Any = None) -> "LabelObjective":
         return LabelObjective(X, y, probabilities)
@@ -107,6 +126,7 @@ class LabelObjective(Objective[LabelPredictor]):
         if probabilities is not None:
             self._targets_NC = soft_targets(labels, self._given_NC, probabilities)
         self._stacking = Stacking()
+        self._word_training: WordTraining | None = None
 
     def held_out(self, seed: int) -> np.ndarray:
         """Splitting by each row's rarest label leaves rows of every label to train on."""
@@ -124,6 +144,7 @@ class LabelObjective(Objective[LabelPredictor]):
     def set_up(self, start: Location | None, preset: str | None, seed: int) -> Setup:
         body = choose_start(start, preset, self.rows.inputs, seed)
         body.weights.update(self._head(body.config.width, seed))
+        self._tokenizer = body.tokenizer
         self._check_chunks = Chunks(body.tokenizer.encode(self.validation.inputs), body.tokenizer.start_id)
         self._check_NC = self._labels.targets(self.validation.answers)
         return Setup(
@@ -136,15 +157,17 @@ class LabelObjective(Objective[LabelPredictor]):
         return f1_scores((chosen_NC & true_NC).sum(), chosen_NC.sum(), true_NC.sum())["f1"], len(true_NC)
 
     def fit_first_tier(self, wanted_N: np.ndarray, seed: int) -> None:
-        self._ngrams = NgramModel.fit(self.rows.where(wanted_N).inputs, self._targets_NC[wanted_N], seed=seed)
+        self._word_training = self._word_training or WordTraining(
+            self.rows.inputs, self._targets_NC, seed=seed
+        )
+        self._words = self._word_training.learn(wanted_N)
 
     def calibrate(self, network: Network) -> None:
-        network_NC = network_scores(network, self._check_chunks)
-        ngrams_NC = self._ngrams.scores(self.validation.inputs)
-        self._stacking = Stacking.fit(self._labels, network_NC, ngrams_NC, self._check_NC)
+        evidence = Evidence.of(self._labels, self._words, network, self._tokenizer, *self.validation)
+        self._stacking = Stacking.fit(self._labels, evidence)
 
     def predictor(self, network: Stored) -> LabelPredictor:
-        return LabelPredictor.of(network, self._labels, self._stacking, self._ngrams)
+        return LabelPredictor.of(network, self._labels, self._stacking, self._words)
 
     def _head(self, width: int, seed: int) -> Arrays:
         head = new_head(HEAD, width, len(self._labels.names), np.random.default_rng(seed))

@@ -1,90 +1,120 @@
-"""A trained classifier. The n-grams go first, and the network reads the rows that they are unsure of."""
+"""A trained classifier. The words go first, and the network reads the rows that they are unsure of."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from amxsmall.model.chunks import Chunks
 from amxsmall.model.folder import Stored
-from amxsmall.model.network import Network
 from amxsmall.tasks.classification.labels import Labels
-from amxsmall.tasks.classification.ngram_model import NgramModel
 from amxsmall.tasks.classification.scores import label_scores
-from amxsmall.tasks.classification.stacking import Stacking
+from amxsmall.tasks.classification.stacking import Stacking, row_blocks
+from amxsmall.tasks.lexical.cascade import Cascade, Readings, stored_arrays
+from amxsmall.tasks.lexical.openings import Stage
+from amxsmall.tasks.lexical.word_model import WordModel
 from amxsmall.tasks.shared.annotation import Annotations, FieldKind, PredictionOptions, rounded
 from amxsmall.tasks.shared.details import check_labels, read_detail
-from amxsmall.tasks.shared.predictor import HEAD, Predictor, mean_states
 
-BLOCK_ROWS = 4096
-_NGRAMS = "ngrams."
+FEW_RANKS = 16  # Up to so many of the likeliest labels are found sooner one by one than by sorting.
 
 
 class Chances(NamedTuple):
     p_NC: np.ndarray
-    skipped_network: int  # Rows that the n-grams answered alone.
-    tokens: int  # Through the network.
+    readings: Readings
 
 
-class LabelPredictor(Predictor):
-    takes = ("precision", "cascade", "min_confidence", "top_k")
+class LabelPredictor(Cascade):
+    takes = ("precision", "cascade", "min_confidence", "top_k", "effort", "explain")
+    main_score = "accuracy"
+    _stacking: Stacking
 
     @classmethod
-    def of(cls, network: Stored, labels: Labels, stacking: Stacking, ngrams: NgramModel) -> Self:
-        extras = {_NGRAMS + name: array for name, array in ngrams.arrays().items()}
+    def of(cls, network: Stored, labels: Labels, stacking: Stacking, words: WordModel) -> Self:
         details = {"labels": asdict(labels), "joining": asdict(stacking)}
-        return cls(replace(network, extras=extras, details=details))
+        return cls(replace(network, extras=stored_arrays(words), details=details))
 
     def _unpack(self, stored: Stored) -> None:
         self.labels = read_detail(stored, "labels", Labels)
         check_labels(self.labels.names)
         self._stacking = read_detail(stored, "joining", Stacking)
-        arrays = {name.removeprefix(_NGRAMS): array for name, array in stored.extras.items()}
-        self._ngrams = NgramModel.from_arrays(arrays)
-        if np.size(arrays["bias"]) != len(self.labels.names):
-            raise ValueError("the labels do not fit the n-grams")
-        self._check_head(len(self.labels.names))
+        self._unpack_first_tier(stored, len(self.labels.names), "the labels do not fit the n-grams")
 
     def chances(self, texts: Sequence[str], options: PredictionOptions) -> Chances:
-        network, tokenizer = self.network(options.precision), self.stored.tokenizer
-        p_NC, skipped, tokens = np.empty((len(texts), len(self.labels.names)), np.float32), 0, 0
-        for first in range(0, len(texts), BLOCK_ROWS):
-            block = texts[first : first + BLOCK_ROWS]
-            ngrams_NC = self._ngrams.scores(block)
-            hard = np.flatnonzero(~(bool(options.cascade) & self._stacking.skips(self.labels, ngrams_NC)))
-            logits_NC = self._stacking.alone(ngrams_NC)
-            if len(hard):  # Even on no rows, these calls would double the cost of a lone text.
-                chunks = Chunks(tokenizer.encode([block[row] for row in hard.tolist()]), tokenizer.start_id)
-                logits_NC[hard] = self._stacking.together(network_scores(network, chunks), ngrams_NC[hard])
-                tokens += len(chunks.tokens.ids)
-            p_NC[first : first + BLOCK_ROWS] = self.labels.probabilities(logits_NC)
-            skipped += len(block) - len(hard)
-        return Chances(p_NC, skipped, tokens)
+        """For all the texts at once. `in_blocks` needs less memory."""
+        p_NC = np.empty((len(texts), len(self.labels.names)), np.float32)
+        readings = Readings(np.empty(len(texts), int), np.empty(len(texts), int))
+        for rows, block in self.in_blocks(texts, options):
+            p_NC[rows], (readings.characters_N[rows], readings.tokens_N[rows]) = block
+        return Chances(p_NC, readings)
+
+    def in_blocks(self, texts: Sequence[str], options: PredictionOptions) -> Iterator[tuple[slice, Chances]]:
+        """Few enough rows at a time that any number of labels fits. No texts make one empty block."""
+        for rows in row_blocks(max(len(texts), 1), len(self.labels.names)):
+            yield rows, self._block(texts[rows], options)
+
+    def _block(self, texts: Sequence[str], options: PredictionOptions) -> Chances:
+        labels, stacking, effort = self.labels, self._stacking, options.chosen_effort
+        ngrams_NC = self.first_tier.scores(texts)
+        logits_NC = stacking.alone(ngrams_NC)
+        hard_N = (
+            ~stacking.skips(labels, ngrams_NC)
+            if effort == "default"
+            else np.full(len(texts), effort == "high")
+        )
+
+        def take(stage: Stage) -> None:
+            logits_NC[stage.row_B] = stacking.together(stage.scores_BC, ngrams_NC[stage.row_B])
+
+        def is_sure(stage: Stage) -> np.ndarray:
+            return labels.margin(logits_NC[stage.row_B]) * stage.steadiness > stacking.sureness
+
+        may_stop = effort == "default" and stacking.sureness is not None
+        readings = self._read_hard(texts, hard_N, options, take, is_sure if may_stop else None)
+        return Chances(labels.probabilities(logits_NC) if len(texts) else logits_NC, readings)
 
     def evaluate(
         self, texts: Sequence[str], true: Sequence[frozenset[Any]], options: PredictionOptions
     ) -> dict[str, Any]:
-        p_NC, skipped, _ = self.chances(texts, options)
-        predicted = [frozenset(names) for names in self.labels.named(p_NC)]
-        scores = label_scores(texts, true, predicted, rounded(self.labels.confidence(p_NC)))
-        return scores | {"skipped_network": skipped / len(texts)}
+        predicted: list[frozenset[Any]] = []
+        confidence_N, skipped = np.empty(len(texts)), 0
+        for rows, (p_BC, readings) in self.in_blocks(texts, options):
+            predicted += map(frozenset, self.labels.named(p_BC))
+            confidence_N[rows] = rounded(self.labels.confidence(p_BC))
+            skipped += readings.skipped_network
+        return label_scores(texts, true, predicted, confidence_N) | {"skipped_network": skipped / len(texts)}
 
     def figures(self) -> dict[str, Any]:
         return {"labels": self.labels.names}
 
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
-        return label_fields(self.labels.multi_label, options)
+        fields = label_fields(self.labels.multi_label, options)
+        return fields | {"explanation": "words"} if options.explain and self._word_model() else fields
 
     def annotate(self, texts: Sequence[str], options: PredictionOptions) -> Annotations:
-        p_NC, skipped, tokens = self.chances(texts, options)
-        return label_annotations(self.labels, p_NC, options, tokens, skipped)
+        whole = Annotations({name: [] for name in self.output_fields(options)}, 0)
+        for rows, (p_BC, readings) in self.in_blocks(texts, options):
+            block = label_annotations(self.labels, p_BC, options, readings.tokens)
+            if options.explain:
+                block.columns["explanation"] = [
+                    self._explanation(text, read, self._towards_answer(p_C), options, signed=False)
+                    for text, read, p_C in zip(texts[rows], readings.characters_N, p_BC, strict=True)
+                ]
+            for name, values in block.columns.items():
+                whole.columns[name] += values
+            whole.tokens += block.tokens
+            whole.skipped_network += readings.skipped_network
+            whole.label_counts.update(block.label_counts)
+        return whole
 
-
-def network_scores(network: Network, chunks: Chunks) -> np.ndarray:
-    """The head's logits for the mean state of each text, (N, C)."""
-    return network.head(mean_states(network, chunks), HEAD).data
+    def _towards_answer(self, p_C: np.ndarray) -> np.ndarray:
+        """How the log odds of the answer change with each logit."""
+        chosen_C = self.labels.chosen(p_C[None])[0]
+        if self.labels.multi_label:
+            return chosen_C.astype(float)
+        rivals_C = np.where(chosen_C, 0, p_C.astype(float) + 1e-30)
+        return chosen_C - rivals_C / rivals_C.sum()
 
 
 def label_fields(multi_label: bool, options: PredictionOptions) -> dict[str, FieldKind]:
@@ -117,7 +147,13 @@ def label_annotations(
 
 
 def _rankings(names_C: np.ndarray, p_NC: np.ndarray, count: int) -> list[list[dict[str, Any]]]:
-    top_NK = np.argsort(-p_NC, axis=1, kind="stable")[:, :count]
+    if count > FEW_RANKS or count >= len(names_C):
+        top_NK = np.argsort(-p_NC, axis=1, kind="stable")[:, :count]
+    else:
+        top_NK, rest_NC = np.empty((len(p_NC), count), int), p_NC.copy()
+        for rank in range(count):
+            top_NK[:, rank] = rest_NC.argmax(axis=1)
+            rest_NC[np.arange(len(p_NC)), top_NK[:, rank]] = -1
     p_NK = rounded(np.take_along_axis(p_NC, top_NK, axis=1))
     return [
         [{"label": name, "confidence": p} for name, p in zip(names, chances, strict=True)]

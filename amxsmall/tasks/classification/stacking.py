@@ -1,19 +1,75 @@
-"""How a classifier's two branches become probabilities, and when the n-grams may answer alone.
+"""How a classifier's two tiers become probabilities, when the first answers alone, and when to stop reading.
 
-All of it is fitted on validation rows, which neither branch has seen.
+All of it is fitted on validation rows, which neither tier has seen.
 """
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from amxsmall.model.network import Network
 from amxsmall.tasks.classification.labels import Labels
+from amxsmall.tasks.lexical.openings import Stage, never_sure, read_in_stages
+from amxsmall.tasks.lexical.word_model import WordModel
 from amxsmall.tasks.shared.calibration import fit_weights
+from amxsmall.text.tokens import Tokenizer
 
-MOST_COST = 0.002  # The accuracy that the cascade may give up.
+MOST_COST = 0.002  # The accuracy that the cascade may give up by skipping the network.
+MOST_READING_COST = 0.001  # And by stopping before a text's end.
 DOUBT_ROWS = 50  # With this many validation rows, only half of what seems safe to skip is skipped.
+MOST_ROWS = 20_000  # More validation rows would change nothing.
+BLOCK_SCORES = 1 << 21  # Rows times labels, at once.
+# With more labels than these together, a row keeps its own and its likeliest, and an even sample of the rest.
+LIKELIEST, SAMPLED = 96, 64
+
+
+class Evidence(NamedTuple):
+    """The validation rows' scores for K of the labels each."""
+
+    network_NK: np.ndarray
+    ngrams_NK: np.ndarray
+    targets_NK: np.ndarray
+    count_K: np.ndarray | float = 1.0  # How many labels a column stands for.
+    openings: Sequence[Stage] = ()  # Those of one row come in the order of their length.
+
+    @classmethod
+    def of(
+        cls,
+        labels: Labels,
+        words: WordModel,
+        network: Network,
+        tokenizer: Tokenizer,
+        texts: Sequence[str],
+        true: Sequence[frozenset[Any]],
+    ) -> Self:
+        step, C = -(-len(texts) // MOST_ROWS), len(labels.names)
+        texts, true, parts, openings = texts[::step], true[::step], [], []
+        ranks, count_K = np.arange(C), np.ones(C)
+        if C > LIKELIEST + SAMPLED:
+            each = (C - LIKELIEST) / SAMPLED
+            ranks = np.append(ranks[:LIKELIEST], LIKELIEST + each * (0.5 + np.arange(SAMPLED))).astype(int)
+            count_K = np.repeat([1, each], [LIKELIEST, SAMPLED])
+        for rows in row_blocks(len(texts), C):
+            ngrams_BC, targets_BC = words.scores(texts[rows]), labels.targets(true[rows])
+            network_BC, all_B = np.empty_like(ngrams_BC), np.arange(len(ngrams_BC))
+            stages = list(read_in_stages(network, tokenizer, texts[rows], all_B, never_sure))
+            for stage in stages:
+                network_BC[stage.row_B] = stage.scores_BC
+            priority_BC = np.where(targets_BC, np.inf, Stacking().together(network_BC, ngrams_BC))
+            label_BK = np.argsort(-priority_BC, axis=1)[:, ranks]
+            parts.append([np.take_along_axis(x, label_BK, 1) for x in (network_BC, ngrams_BC, targets_BC)])
+            for stage in stages:
+                scores_BK = np.take_along_axis(stage.scores_BC, label_BK[stage.row_B], 1)
+                openings.append(stage._replace(row_B=stage.row_B + rows.start, scores_BC=scores_BK))
+        network_NK, ngrams_NK, targets_NK = map(np.concatenate, zip(*parts, strict=True))
+        return cls(network_NK, ngrams_NK, targets_NK, count_K, openings)
+
+
+def row_blocks(rows: int, labels: int) -> list[slice]:
+    step = min(BLOCK_SCORES // labels + 1, 4096)
+    return [slice(first, first + step) for first in range(0, rows, step)]
 
 
 @dataclass(frozen=True)
@@ -26,28 +82,48 @@ class Stacking:
     alone_weight: float = 5.0
     alone_bias: float = 0.0
     threshold: float | None = None  # The n-grams answer alone above this margin.
+    sureness: float | None = None  # The network stops reading above this margin times Stage.steadiness.
 
     def __post_init__(self) -> None:
         if not np.isfinite([value for value in astuple(self) if value is not None]).all():
             raise ValueError("the stacking weights must be finite numbers")
 
     @classmethod
-    def fit(
-        cls, labels: Labels, network_NC: np.ndarray, ngrams_NC: np.ndarray, targets_NC: np.ndarray
-    ) -> Self:
+    def fit(cls, labels: Labels, evidence: Evidence) -> Self:
+        network_NK, ngrams_NK, targets_NK, count_K, openings = evidence
+
         def weights(scores: Sequence[np.ndarray], usual: Sequence[float]) -> list[float]:
-            return fit_weights(scores, targets_NC, usual, independent=labels.multi_label)
+            return fit_weights(scores, targets_NK, usual, independent=labels.multi_label, count_C=count_K)
 
-        def right(logits_NC: np.ndarray) -> np.ndarray:
-            return (labels.chosen(labels.probabilities(logits_NC)) == targets_NC).all(axis=1)
+        def right(logits_BK: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+            if labels.multi_label:
+                return ((logits_BK > 0) == targets_NK[rows]).all(axis=1).astype(int)
+            own_B = np.where(targets_NK[rows], logits_BK, -np.inf).max(axis=1)
+            return (own_B > np.where(targets_NK[rows], -np.inf, logits_BK).max(axis=1)).astype(int)
 
-        both = weights([network_NC, ngrams_NC], [cls.network_weight, cls.ngram_weight])
-        alone = weights([ngrams_NC], [cls.alone_weight])
-        stacking = cls(*both, *alone)
-        lost_N = right(stacking.together(network_NC, ngrams_NC)).astype(int) - right(
-            stacking.alone(ngrams_NC)
-        )
-        return replace(stacking, threshold=cascade_threshold(labels.margin(ngrams_NC), lost_N))
+        both = weights([network_NK, ngrams_NK], [cls.network_weight, cls.ngram_weight])
+        stacking = cls(*both, *weights([ngrams_NK], [cls.alone_weight]))
+        whole_N, N = right(stacking.together(network_NK, ngrams_NK)), len(targets_NK)
+        threshold = cascade_threshold(labels.margin(ngrams_NK), whole_N - right(stacking.alone(ngrams_NK)))
+
+        # An opening could end its row's reading if it is surer than all before it. Where it does, its answer
+        # takes the place of the next such opening's, or of the whole text's.
+        surest_N, stops = np.full(N, -np.inf), []
+        for stage in openings:
+            logits_BK = stacking.together(stage.scores_BC, ngrams_NK[stage.row_B])
+            sureness_B = labels.margin(logits_BK) * stage.steadiness
+            ends_B = ~stage.is_whole_B & (sureness_B > surest_N[stage.row_B])
+            surest_N[stage.row_B[ends_B]] = sureness_B[ends_B]
+            stops.append((stage.row_B[ends_B], sureness_B[ends_B], right(logits_BK, stage.row_B)[ends_B]))
+        sureness_S, lost_S, later_N = np.empty(0), np.empty(0), whole_N.copy()
+        for row_B, sureness_B, right_B in reversed(stops):
+            sureness_S, lost_S = (
+                np.append(sureness_S, sureness_B),
+                np.append(lost_S, later_N[row_B] - right_B),
+            )
+            later_N[row_B] = right_B
+        sureness = cascade_threshold(sureness_S, lost_S, MOST_READING_COST * N)
+        return replace(stacking, threshold=threshold, sureness=sureness)
 
     def together(self, network_NC: np.ndarray, ngrams_NC: np.ndarray) -> np.ndarray:
         return self.network_weight * network_NC + self.ngram_weight * ngrams_NC + self.bias
@@ -61,9 +137,11 @@ class Stacking:
         return labels.margin(ngrams_NC) > self.threshold
 
 
-def cascade_threshold(margin_N: np.ndarray, lost_N: np.ndarray) -> float | None:
+def cascade_threshold(
+    margin_N: np.ndarray, lost_N: np.ndarray, allowance: float | None = None
+) -> float | None:
     """Skip rows from the widest margin down, and stop before the answers lost first pass the allowance."""
     N, order = len(margin_N), np.argsort(-margin_N, kind="stable")
-    too_many = np.flatnonzero(np.cumsum(lost_N[order]) > MOST_COST * N)
+    too_many = np.flatnonzero(np.cumsum(lost_N[order]) > (MOST_COST * N if allowance is None else allowance))
     safe = int((too_many[0] if len(too_many) else N) * N / (N + DOUBT_ROWS))
     return float(margin_N[order[safe]]) if safe else None

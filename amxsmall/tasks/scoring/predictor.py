@@ -6,56 +6,55 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from amxsmall.model.chunks import Chunks
 from amxsmall.model.folder import Stored
-from amxsmall.model.network import Network
-from amxsmall.tasks.classification.ngram_model import NgramModel
+from amxsmall.tasks.lexical.cascade import Cascade, Readings, stored_arrays
+from amxsmall.tasks.lexical.openings import Stage
+from amxsmall.tasks.lexical.word_model import WordModel
 from amxsmall.tasks.scoring.scores import regression_scores
-from amxsmall.tasks.scoring.stacking import Scale, Stacking
+from amxsmall.tasks.scoring.stacking import Scale, Stacking, distances
 from amxsmall.tasks.shared.annotation import Annotations, FieldKind, PredictionOptions
 from amxsmall.tasks.shared.details import read_detail
 from amxsmall.tasks.shared.metrics import Scores
-from amxsmall.tasks.shared.predictor import HEAD, Predictor, blocks, mean_states
-
-_NGRAMS = "ngrams."
 
 
 class Predictions(NamedTuple):
     score_N: np.ndarray
-    skipped_network: int  # Rows that the n-grams answered alone.
-    tokens: int  # Through the network.
+    readings: Readings
 
 
-class ScorePredictor(Predictor):
-    takes = ("precision", "cascade", "cutoffs")
+class ScorePredictor(Cascade):
+    takes = ("precision", "cascade", "cutoffs", "effort", "explain")
+    main_score = "pearson"
+    _stacking: Stacking
 
     @classmethod
-    def of(cls, network: Stored, scale: Scale, stacking: Stacking, ngrams: NgramModel) -> Self:
-        extras = {_NGRAMS + name: array for name, array in ngrams.arrays().items()}
+    def of(cls, network: Stored, scale: Scale, stacking: Stacking, words: WordModel) -> Self:
         details = {"scale": asdict(scale), "stacking": asdict(stacking)}
-        return cls(replace(network, extras=extras, details=details))
+        return cls(replace(network, extras=stored_arrays(words), details=details))
 
     def _unpack(self, stored: Stored) -> None:
         self._scale = Scale(**stored.details["scale"])
         self._stacking = read_detail(stored, "stacking", Stacking)
-        arrays = {name.removeprefix(_NGRAMS): array for name, array in stored.extras.items()}
-        self._ngrams = NgramModel.from_arrays(arrays)
-        if np.size(arrays["bias"]) != 1:
-            raise ValueError("the n-grams give more than one score")
-        self._check_head(1)
+        self._unpack_first_tier(stored, 1, "the n-grams give more than one score")
 
     def predictions(self, texts: Sequence[str], options: PredictionOptions) -> Predictions:
-        network, tokenizer, stacking = self.network(options.precision), self.stored.tokenizer, self._stacking
-        cutoffs_K = self._scale.standard(options.cutoffs if options.cascade else ())
-        ngrams_N = self._ngrams.scores(texts)[:, 0].astype(float)
+        stacking, effort = self._stacking, options.chosen_effort
+        cutoffs_K = self._scale.standard(options.cutoffs if effort == "default" else ())
+        ngrams_N = self.first_tier.scores(texts)[:, 0].astype(float)
         standard_N = stacking.alone(ngrams_N)
-        near, tokens = np.flatnonzero(~stacking.skips(standard_N, cutoffs_K)), 0
-        near_texts = [texts[row] for row in near.tolist()]
-        for block in blocks(map(len, near_texts)):
-            chunks, rows = Chunks(tokenizer.encode(near_texts[block]), tokenizer.start_id), near[block]
-            standard_N[rows] = stacking.together(network_scores(network, chunks), ngrams_N[rows])
-            tokens += len(chunks.tokens.ids)
-        return Predictions(self._scale.original(standard_N), len(texts) - len(near), tokens)
+        near_N = ~stacking.skips(standard_N, cutoffs_K) & (effort != "low")
+
+        def take(stage: Stage) -> None:
+            standard_N[stage.row_B] = stacking.together(
+                stage.scores_BC[:, 0].astype(float), ngrams_N[stage.row_B]
+            )
+
+        def is_sure(stage: Stage) -> np.ndarray:
+            return distances(standard_N[stage.row_B], cutoffs_K) * stage.steadiness > stacking.sureness
+
+        may_stop = len(cutoffs_K) and stacking.sureness is not None
+        readings = self._read_hard(texts, near_N, options, take, is_sure if may_stop else None)
+        return Predictions(self._scale.original(standard_N), readings)
 
     def evaluate(self, texts: Sequence[str], true: Sequence[float], options: PredictionOptions) -> Scores:
         return regression_scores(texts, np.array(true), self.predictions(texts, options).score_N)
@@ -69,13 +68,15 @@ class ScorePredictor(Predictor):
         }
 
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
-        return {"predicted_score": "score"}
+        fields: dict[str, FieldKind] = {"predicted_score": "score"}
+        return fields | {"explanation": "words"} if options.explain and self._word_model() else fields
 
     def annotate(self, texts: Sequence[str], options: PredictionOptions) -> Annotations:
-        score_N, skipped, tokens = self.predictions(texts, options)
-        return Annotations({"predicted_score": score_N.tolist()}, tokens, skipped)
-
-
-def network_scores(network: Network, chunks: Chunks) -> np.ndarray:
-    """The head's output for the mean state of each text, in standard units."""
-    return network.head(mean_states(network, chunks), HEAD).data[:, 0].astype(float)
+        score_N, readings = self.predictions(texts, options)
+        columns = {"predicted_score": score_N.tolist()}
+        if options.explain:
+            columns["explanation"] = [
+                self._explanation(text, read, np.array([self._scale.spread]), options, signed=True)
+                for text, read in zip(texts, readings.characters_N, strict=True)
+            ]
+        return Annotations(columns, readings.tokens, readings.skipped_network)

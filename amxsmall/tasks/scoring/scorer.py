@@ -1,6 +1,6 @@
 """Training a scorer, and calling it from Python."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -13,10 +13,12 @@ from amxsmall.model.chunks import Chunks, Reading
 from amxsmall.model.folder import Location, Stored
 from amxsmall.model.network import Network
 from amxsmall.model.weights import new_head
-from amxsmall.tasks.classification.ngram_model import NgramModel
-from amxsmall.tasks.scoring.predictor import ScorePredictor, network_scores
+from amxsmall.tasks.lexical.openings import network_scores, never_sure, read_in_stages
+from amxsmall.tasks.lexical.training import WordTraining
+from amxsmall.tasks.scoring.predictor import ScorePredictor
 from amxsmall.tasks.scoring.scores import pearson
 from amxsmall.tasks.scoring.stacking import Scale, Stacking
+from amxsmall.tasks.shared.annotation import Effort
 from amxsmall.tasks.shared.arguments import as_answers, as_texts, check_varied
 from amxsmall.tasks.shared.estimator import FineTuned
 from amxsmall.tasks.shared.fine_tuning import Hyperparameters
@@ -44,10 +46,19 @@ class Scorer(FineTuned[ScorePredictor]):
     _estimator_type = "regressor"  # What scikit-learn read before it had tags.
 
     cascade: bool = True
+    effort: Effort = "default"
 
     def predict(self, X: Any) -> np.ndarray:
-        """The network reads every text: only a run that filters by the score can skip some."""
+        """Unless `effort` is low the network reads every text: only a run that filters can skip some."""
         return self._fitted().predictions(as_texts(X), self._options()).score_N
+
+    def explain(self, X: Any) -> list[list[dict[str, Any]]]:
+        """For each text, the words that moved its score most: `start`, `end`, `text` and `weight`."""
+        return (
+            self._fitted()
+            .annotate(as_texts(X), replace(self._options(), explain=True))
+            .columns["explanation"]
+        )
 
     def score(self, X: Any, y: Any) -> float:
         """R squared, as for scikit-learn's regressors. It is NaN if y does not vary."""
@@ -78,6 +89,7 @@ class ScoreObjective(Objective[ScorePredictor]):
         check_varied(texts)
         self._scale, self._stacking = Scale(float(np.mean(scores)), float(np.std(scores))), Stacking()
         self._targets_N1 = self._scale.standard(scores).astype(np.float32)[:, None]
+        self._word_training: WordTraining | None = None
 
     def checked_validation(self, X: Any, y: Any) -> Labelled:
         rows = _labelled(X, y)
@@ -88,6 +100,7 @@ class ScoreObjective(Objective[ScorePredictor]):
     def set_up(self, start: Location | None, preset: str | None, seed: int) -> Setup:
         body = choose_start(start, preset, self.rows.inputs, seed)
         body.weights.update(new_head(HEAD, body.config.width, 1, np.random.default_rng(seed)))
+        self._tokenizer = body.tokenizer
         self._check_chunks = Chunks(body.tokenizer.encode(self.validation.inputs), body.tokenizer.start_id)
         self._check_N = self._scale.standard(self.validation.answers)
         suited = PRETRAINED if body.pretrained else NEW
@@ -98,19 +111,26 @@ class ScoreObjective(Objective[ScorePredictor]):
 
     def judge(self, network: Network) -> tuple[float, int]:
         """A correlation, since calibration will mend the scale and the offset."""
-        correlation = pearson(network_scores(network, self._check_chunks), self._check_N)
+        correlation = pearson(network_scores(network, self._check_chunks)[:, 0].astype(float), self._check_N)
         return max(0.0, correlation or 0.0), len(self._check_N)
 
     def fit_first_tier(self, wanted_N: np.ndarray, seed: int) -> None:
-        texts = self.rows.where(wanted_N).inputs
-        self._ngrams = NgramModel.fit(texts, self._targets_N1[wanted_N], seed=seed, regression=True)
+        self._word_training = self._word_training or WordTraining(
+            self.rows.inputs, self._targets_N1, seed=seed, regression=True
+        )
+        self._words = self._word_training.learn(wanted_N)
 
     def calibrate(self, network: Network) -> None:
-        ngrams_N = self._ngrams.scores(self.validation.inputs)[:, 0].astype(float)
-        self._stacking = Stacking.fit(network_scores(network, self._check_chunks), ngrams_N, self._check_N)
+        texts, network_N = self.validation.inputs, np.empty(len(self._check_N))
+        stages = list(read_in_stages(network, self._tokenizer, texts, np.arange(len(texts)), never_sure))
+        for stage in stages:
+            network_N[stage.row_B] = stage.scores_BC[:, 0]
+        self._stacking = Stacking.fit(
+            network_N, self._words.scores(texts)[:, 0].astype(float), self._check_N, stages
+        )
 
     def predictor(self, network: Stored) -> ScorePredictor:
-        return ScorePredictor.of(network, self._scale, self._stacking, self._ngrams)
+        return ScorePredictor.of(network, self._scale, self._stacking, self._words)
 
     def _loss(
         self, network: Network, states_TD: Tensor, read: Reading, text_B: np.ndarray, example_K: np.ndarray

@@ -10,6 +10,8 @@ from typing import Self
 
 import numpy as np
 
+from amxsmall.tasks.lexical.openings import Stage
+
 PRIOR_ROWS = 2.0  # How hard the usual weights pull. The two branches agree so well that few rows cannot tell.
 MOST_FLIPPED = 0.01  # Rows that the cascade may put across a cutoff, as a share of its rarer side.
 CUTOFF_QUANTILES = np.linspace(0.05, 0.95, 19)
@@ -47,17 +49,28 @@ class Stacking:
     alone_weight: float = 1.0
     alone_bias: float = 0.0
     margin: float | None = None  # The n-grams answer alone when further than this from every cutoff.
+    sureness: float | None = None  # The network stops reading above this distance times Stage.steadiness.
 
     def __post_init__(self) -> None:
-        if not np.isfinite([*astuple(self)[:-1], self.margin or 0]).all():
+        if not np.isfinite([value for value in astuple(self) if value is not None]).all():
             raise ValueError("the stacking weights must be finite numbers")
 
     @classmethod
-    def fit(cls, network_N: np.ndarray, ngrams_N: np.ndarray, true_N: np.ndarray) -> Self:
+    def fit(
+        cls, network_N: np.ndarray, ngrams_N: np.ndarray, true_N: np.ndarray, openings: Sequence[Stage] = ()
+    ) -> Self:
         both = _least_squares([network_N, ngrams_N], true_N, [cls.network_weight, cls.ngram_weight])
         stacking = cls(*both, *_least_squares([ngrams_N], true_N, [cls.alone_weight]))
-        margin = cascade_margin(stacking.alone(ngrams_N), stacking.together(network_N, ngrams_N))
-        return replace(stacking, margin=margin)
+        whole_N = stacking.together(network_N, ngrams_N)
+        stacking = replace(stacking, margin=cascade_margin(stacking.alone(ngrams_N), whole_N))
+        if not openings:
+            return stacking
+        row_S = np.concatenate([stage.row_B for stage in openings])
+        early_S = stacking.together(np.concatenate([x.scores_BC[:, 0] for x in openings]), ngrams_N[row_S])
+        steadiness_S = np.concatenate([np.full(len(stage.row_B), stage.steadiness) for stage in openings])
+        is_part_S = ~np.concatenate([stage.is_whole_B for stage in openings])
+        sureness = cascade_margin(early_S[is_part_S], whole_N[row_S[is_part_S]], steadiness_S[is_part_S])
+        return replace(stacking, sureness=sureness)
 
     def together(self, network_N: np.ndarray, ngrams_N: np.ndarray) -> np.ndarray:
         return self.network_weight * network_N + self.ngram_weight * ngrams_N + self.bias
@@ -69,17 +82,25 @@ class Stacking:
         """With no cutoff, any row's exact score may matter."""
         if self.margin is None or not len(cutoffs_K):
             return np.zeros(len(alone_N), bool)
-        return np.abs(alone_N[:, None] - cutoffs_K).min(axis=1) > self.margin
+        return distances(alone_N, cutoffs_K) > self.margin
 
 
-def cascade_margin(alone_N: np.ndarray, together_N: np.ndarray) -> float | None:
+def distances(score_N: np.ndarray, cutoffs_K: np.ndarray) -> np.ndarray:
+    return np.abs(score_N[:, None] - cutoffs_K).min(axis=1)
+
+
+def cascade_margin(
+    alone_N: np.ndarray, together_N: np.ndarray, steadiness_N: np.ndarray | None = None
+) -> float | None:
     """The least that keeps within MOST_FLIPPED, on average over cutoffs from all across the scores."""
     N = len(alone_N)
     if N < LEAST_ROWS:
         return None
     cutoff_K = np.quantile(together_N, CUTOFF_QUANTILES)
     row_F, cutoff_F = np.nonzero((alone_N[:, None] >= cutoff_K) != (together_N[:, None] >= cutoff_K))
-    distance_F = np.abs(alone_N[row_F] - cutoff_K[cutoff_F])
+    distance_F = np.abs(alone_N[row_F] - cutoff_K[cutoff_F]) * (
+        1 if steadiness_N is None else steadiness_N[row_F]
+    )
     rarer_K = N * np.minimum(CUTOFF_QUANTILES, 1 - CUTOFF_QUANTILES)
     order = np.argsort(-distance_F)
     too_many = np.cumsum(1 / rarer_K[cutoff_F[order]]) > MOST_FLIPPED * len(cutoff_K)

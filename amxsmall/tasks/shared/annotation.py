@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 
 from amxsmall.errors import UsageError
 from amxsmall.rows.fields import fold
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 PRECISIONS = ("fp32", "bf16", "int8")
 MOST_LISTED = 30  # Labels, in a message.
+Effort = Literal["low", "default", "high"]  # The first tier alone, the cascade, or everything.
+EFFORTS = get_args(Effort)
 OPTION_FLAGS = {
     "precision": "--precision",
     "cascade": "--no-cascade",
@@ -28,12 +30,15 @@ OPTION_FLAGS = {
     "top_k": "--top-k",
     "labels": "--labels",
     "patterns": "--pattern",
+    "effort": "--effort",
+    "explain": "--explain",
 }
 # These ask for fields, so a run without them would not be the run that was wanted.
 _NEEDED_BY = {
     "top_k": "ranks a classifier's labels",
     "labels": "classifies with an encoder such as base, or picks among an extractor's labels",
     "patterns": "adds to an extractor's spans",
+    "explain": "names the words behind a classifier's label or a scorer's score",
 }
 
 
@@ -46,13 +51,25 @@ class Vector:
 
 # label: str or None, as an answer is too. labels: list of str. number: float, such as a confidence.
 # score: float, on the scale of the training rows. ranking: list of {label, confidence}.
-# spans: list of {start, end, label, text, confidence}.
-FieldKind = Literal["label", "labels", "number", "score", "ranking", "spans"] | Vector
+# spans: list of {start, end, label, text, confidence}. words: list of {start, end, text, weight}.
+FieldKind = Literal["label", "labels", "number", "score", "ranking", "spans", "words"] | Vector
 
 
 def check_precision(precision: str) -> None:
     if precision not in PRECISIONS:
         raise UsageError(f"precision must be fp32, bf16 or int8, not {precision!r}.")
+
+
+def check_effort(effort: str) -> None:
+    if effort not in EFFORTS:
+        raise UsageError(f"effort must be low, default or high, not {effort!r:.40}.")
+
+
+def overriding(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`effort` and `cascade` are one choice, so a user who gives one sets aside the model's own other."""
+    if "effort" in given:
+        return {**given, "cascade": True}
+    return {**given, "effort": "default"} if "cascade" in given else dict(given)
 
 
 @dataclass(frozen=True)
@@ -70,6 +87,8 @@ class PredictionOptions:
     cutoffs: Sequence[float] = ()
     # Labels with their regular expressions, whose matches an extractor adds to its spans. Kept as pairs.
     patterns: Mapping[str, str] | Iterable[tuple[str, str]] | None = None
+    effort: Effort = "default"
+    explain: bool = False
 
     def __post_init__(self) -> None:
         if self.labels is not None:
@@ -83,7 +102,15 @@ class PredictionOptions:
             raise UsageError(f"cutoffs must be a list of numbers, not {cutoffs!r:.40}.")
         object.__setattr__(self, "cutoffs", tuple(sorted(set(map(float, cutoffs)))))
 
+    @property
+    def chosen_effort(self) -> Effort:
+        """Turning the cascade off is another way to ask for the most."""
+        check_effort(self.effort)
+        return "high" if self.effort == "default" and not self.cascade else self.effort
+
     def check(self) -> None:
+        check_effort(self.effort)
+        check_kind("explain", self.explain, bool)
         check_precision(self.precision)
         check_kind("cascade", self.cascade, bool)
         floor, top_k = self.min_confidence, self.top_k
@@ -192,7 +219,7 @@ class Annotator(Protocol):
 def options_for(annotator: Annotator, given: Mapping[str, Any]) -> PredictionOptions:
     """The model's saved options, with those of the user's that apply to it on top."""
     applying = annotator.option_names(given)
-    changes = {name: given[name] for name in given if name in applying}
+    changes = overriding({name: given[name] for name in given if name in applying})
     if "patterns" in changes:  # To lose a saved one unawares would leave its matches unredacted.
         changes["patterns"] = labelled_patterns(annotator.defaults.patterns) + labelled_patterns(
             given["patterns"]

@@ -14,6 +14,7 @@ from amxsmall.model import folder
 from amxsmall.model.folder import Location, Stored
 from amxsmall.tasks.shared.annotation import (
     PredictionOptions,
+    check_effort,
     check_precision,
     described_labels,
     labelled_patterns,
@@ -88,9 +89,11 @@ class Estimator(Generic[P]):
         return self._predictor
 
     def _saved_settings(self) -> dict[str, Any]:
-        """Labels and patterns are left out when unset, so that releases without them can open the model."""
+        """Newer settings are left out when unset, so that releases without them can open the model."""
         settings = {name: _plain(value) for name, value in self.get_params().items()}
         options = self._options()
+        if options.effort == "default":
+            settings.pop("effort", None)
         if settings.pop("labels", None) is not None:
             settings["labels"] = [name for name, _ in described_labels(options.labels)]
         if settings.pop("patterns", None) is not None and (pairs := labelled_patterns(options.patterns)):
@@ -149,17 +152,18 @@ class FineTuned(Estimator[P]):
         tuning = FineTuning(*objective.set_up(self.start, self.preset, plan.seed), plan)
         tuning.learn(~held_N, objective.judge if objective.can_judge() else None)
         objective.fit_first_tier(~held_N, plan.seed)
-        scores = {}
+        scores, efforts = {}, {}
         if objective.can_judge():
             objective.calibrate(tuning.frozen())
             so_far = copy.copy(self)
             so_far._predictor = objective.predictor(tuning.stored(self.task))
             scores = so_far._predictor.evaluate(*objective.validation, so_far._options())
+            efforts = so_far._predictor.efforts(*objective.validation, so_far._options())
         if held_N.any():
             tuning.learn_last(held_N)
             objective.fit_first_tier(np.ones_like(held_N), plan.seed)
         self._predictor = objective.predictor(tuning.stored(self.task))
-        self.training_ = tuning.summary(began, scores)
+        self.training_ = replace(tuning.summary(began, scores), efforts=efforts)
         return self
 
     def _plan(self) -> Plan:
@@ -179,6 +183,7 @@ class FineTuned(Estimator[P]):
         if self.training_precision not in (None, "fp32", "bf16"):
             raise UsageError(f"training runs in fp32 or bf16, not {self.training_precision!r}")
         check_precision(self.precision)
+        check_effort(getattr(self, "effort", "default"))
 
 
 def restored(kind: type[E], stored: Stored) -> E:

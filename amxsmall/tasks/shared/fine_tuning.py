@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,7 @@ class Training:
     tokens: int
     seconds: float
     validation: dict[str, Any]  # As `evaluate` gives it; empty without rows.
+    efforts: dict[str, Any] = field(default_factory=dict)  # The validation score and speed of each.
     start: str = ""  # The model that it started from.
 
 

@@ -75,6 +75,12 @@ class Predictor(ABC):
         """Its scores against the true answers."""
         raise NotImplementedError
 
+    def efforts(
+        self, texts: Sequence[Any], true: Sequence[Any], options: PredictionOptions
+    ) -> dict[str, Scores]:
+        """The main score and the speed at each effort, if it has a choice of them."""
+        return {}
+
     @abstractmethod
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
         """See Annotator."""

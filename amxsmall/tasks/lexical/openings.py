@@ -1,0 +1,73 @@
+"""The network reads a hard text in growing openings, and stops when the answer is sure."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from amxsmall.model.chunks import Chunks
+from amxsmall.model.network import Network
+from amxsmall.tasks.shared.predictor import HEAD, blocks, mean_states
+from amxsmall.text.tokens import Tokenizer
+
+# Each opening is read from the start, so a text that is never sure gets just the scores of a whole reading.
+# Earlier openings cost at most two thirds as much again, since a text under twice the length is read whole.
+FIRST_CHARACTERS, GROWTH = 256, 4
+WORD_CHARACTERS = 24  # An opening ends at a blank, if there is one so near.
+
+
+class Stage(NamedTuple):
+    """One reading of some of the texts."""
+
+    row_B: np.ndarray
+    scores_BC: np.ndarray
+    is_whole_B: np.ndarray
+    characters_B: np.ndarray
+    tokens_B: np.ndarray
+    # A margin times this is how sure the answer is: chance moves a mean by one over the root of its length.
+    steadiness: float
+
+
+def network_scores(network: Network, chunks: Chunks) -> np.ndarray:
+    """The head's outputs for the mean state of each text, (N, C)."""
+    return network.head(mean_states(network, chunks), HEAD).data
+
+
+def read_in_stages(
+    network: Network,
+    tokenizer: Tokenizer,
+    texts: Sequence[str],
+    row_R: np.ndarray,
+    is_sure: Callable[[Stage], np.ndarray] | None,
+) -> Iterator[Stage]:
+    """Read those rows until each is sure or at its end. Without `is_sure` they are read whole, once."""
+    length = FIRST_CHARACTERS
+    while len(row_R):
+        read = [texts[row] if is_sure is None else opening(texts[row], length) for row in row_R.tolist()]
+        characters_R, unsure = np.fromiter(map(len, read), int), []
+        is_whole_R = characters_R == [len(texts[row]) for row in row_R.tolist()]
+        for block in blocks(characters_R):
+            chunks = Chunks(tokenizer.encode(read[block]), tokenizer.start_id)
+            stage = Stage(
+                row_R[block],
+                network_scores(network, chunks),
+                is_whole_R[block],
+                characters_R[block],
+                np.diff(chunks.tokens.bounds),
+                (length / FIRST_CHARACTERS) ** 0.5,
+            )
+            yield stage
+            unsure.append(stage.row_B[~(stage.is_whole_B | (is_sure(stage) if is_sure else True))])
+        row_R, length = np.concatenate(unsure), length * GROWTH
+
+
+def never_sure(stage: Stage) -> np.ndarray:
+    """For fitting a threshold, which needs every stage."""
+    return np.zeros(len(stage.row_B), bool)
+
+
+def opening(text: str, length: int) -> str:
+    if len(text) <= 2 * length:
+        return text
+    blank = text.rfind(" ", length - WORD_CHARACTERS, length + 1)
+    return text[: blank if blank > 0 else length]
