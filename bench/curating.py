@@ -83,18 +83,17 @@ def memory(data: Path, scale: float, scratch: Path) -> None:
         print(f"peak memory, {megabytes:,.0f} MB filtered and split into 100 Parquet files: {peak:.0f} MB")
 
 
-def first_process(data: Path, scale: float, scratch: Path) -> None:
-    for model, megabytes in ("language", 3 * scale), ("base", scale):
-        texts = texts_in(data / "pretrain/wikipedia")
-        for number in range(N_FILES):
-            write_corpus(scratch / f"many/{number}.jsonl.gz", up_to(megabytes, texts))
-        command(model, scratch / "many", "-o", scratch / "few.jsonl", "--limit", 9)  # Warms the kernel cache.
-        own, start, workers, _ = command(model, scratch / "many", "-o", f"{scratch}/{model}/", "--workers", 2)
-        print(
-            f"first process, {model}, {N_FILES} gzipped files of {megabytes:g} MB: "
-            f"{own / (own + workers):.1%} of {own + workers:.1f} s; without the {start:.2f} s before it had "
-            f"its model, {(own - start) / (own - start + workers):.1%} (target: under 2%)"
-        )
+def first_process(model: str, megabytes: float, data: Path, scale: float, scratch: Path) -> None:
+    texts = texts_in(data / "pretrain/wikipedia")
+    for number in range(N_FILES):
+        write_corpus(scratch / f"many/{number}.jsonl.gz", up_to(megabytes * scale, texts))
+    command(model, scratch / "many", "-o", scratch / "few.jsonl", "--limit", 9)  # Warms the kernel cache.
+    own, start, workers, _ = command(model, scratch / "many", "-o", f"{scratch}/{model}/", "--workers", 2)
+    print(
+        f"first process, {model}, {N_FILES} gzipped files of {megabytes * scale:g} MB: "
+        f"{own / (own + workers):.1%} of {own + workers:.1f} s; without the {start:.2f} s before it had "
+        f"its model, {(own - start) / (own - start + workers):.1%} (target: under 2%)"
+    )
 
 
 def run(corpus: Path, models: list[NamedModel], where: str | None = None) -> timing.Work:
@@ -170,19 +169,22 @@ def main() -> None:
     parser.add_argument("classifier")
     parser.add_argument("scorer")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the size of every corpus")
-    parser.add_argument("--only", choices=["memory", "first", "pass", "filter", "files"], action="append")
+    parser.add_argument("--only", nargs="+", help="of memory, language, base, pass, filter and files")
     args = parser.parse_args()
     folders = {"lang": "language", "topic": args.classifier, "quality": args.scorer}
+    parts = {
+        "memory": memory,  # First, since a child's peak starts from its parent's.
+        "language": partial(first_process, "language", 3),
+        "base": partial(first_process, "base", 1),
+        "pass": partial(one_pass, folders),
+        "filter": partial(nine_in_ten, folders),
+        "files": files_alone,
+    }
     keep_freed_memory()  # As the command does.
     collect_garbage_rarely()
     with tempfile.TemporaryDirectory() as temporary:
-        # Memory comes first, since a child's peak starts from its parent's.
-        parts = {"memory": memory, "first": first_process}
-        parts |= {"pass": partial(one_pass, folders), "filter": partial(nine_in_ten, folders)}
-        parts |= {"files": files_alone}
-        for name, part in parts.items():
-            if name in (args.only or parts):
-                part(args.data, args.scale, Path(temporary))
+        for name in args.only or parts:
+            parts[name](args.data, args.scale, Path(temporary))
 
 
 if __name__ == "__main__":
