@@ -22,7 +22,8 @@ from amxsmall.tasks.extraction.spans import trimmed_spans
 from amxsmall.tasks.shared.estimator import predictor_of
 
 JOINERS = "&'-.@_"  # So that no half of ann.lee, O'Brien or Jean-Luc is left.
-EAGERNESSES = (1, 2, 2.5, 3, 3.5, 4, 5)
+EAGERNESSES = (0, 1, 2)
+PERSON_GAINS = (0, 1, 2, 3)  # A name that is left matters more than a place or a firm.
 SPAN_COSTS = (1.5, 3)
 MOST_OUTSIDE = 0.02  # The share of other characters that may be removed.
 OUTSIDE_COST = 2  # A point of those counts for so many points of recall.
@@ -41,16 +42,18 @@ def main() -> None:
     entities = predictor_of(model)
     tagging = replace(entities.tagging, whole_words=True, joiners=JOINERS)
     merits = {}
-    print("eagerness  span cost  persons removed whole  other characters removed")
-    for eagerness, span_cost in product(EAGERNESSES, SPAN_COSTS):
-        finder = replace(entities.finder, eagerness=eagerness, span_cost=span_cost)
+    print("eagerness  person gain  span cost  persons removed whole  other characters removed")
+    for eagerness, gain, span_cost in product(EAGERNESSES, PERSON_GAINS, SPAN_COSTS):
+        finder = replace(
+            entities.finder, eagerness=eagerness, span_cost=span_cost, label_gains={"person": gain}
+        )
         model._predictor = candidate = SpanPredictor.of(entities.stored, tagging, finder, list(BUILT_IN))
         found = [
             [(span["start"], span["end"], span["label"]) for span in row] for row in model.predict(texts)
         ]
         whole, outside = removal_scores(texts, true, found)
         recall = mean(whole["PERSON"])
-        print(f"{eagerness:9}  {span_cost:9}  {recall:21.3f}  {outside:24.4f}")
+        print(f"{eagerness:9}  {gain:11}  {span_cost:9}  {recall:21.3f}  {outside:24.4f}")
         merits[candidate] = outside <= MOST_OUTSIDE, recall - OUTSIDE_COST * outside
 
     best = max(merits, key=merits.__getitem__)

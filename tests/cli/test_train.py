@@ -225,4 +225,4 @@ def test_eval_reports_a_flag_that_does_not_apply(call, extractor, caplog):
     call("eval", "m", TICKETS, "--no-cascade", "--question-field", "q")
     assert "--no-cascade has no effect" in caplog.text
     assert "--question-field has no effect" in caplog.text
-    assert "does not apply" in call("eval", "m", TICKETS, "--labels", "a,b", status=2)
+    assert "no label 'a'" in call("eval", "m", TICKETS, "--labels", "a,b", status=2)

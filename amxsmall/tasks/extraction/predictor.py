@@ -6,7 +6,7 @@ Patterns add theirs afterwards.
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -40,7 +40,7 @@ class SpanPredictor(Predictor):
     @classmethod
     def of(cls, network: Stored, tagging: Tagging, finder: SpanFinder, built_in: Sequence[str] = ()) -> Self:
         """`built_in` names the patterns of personal data that go with the network."""
-        details: dict[str, Any] = {"tagging": tagging.as_json(), "span_finder": asdict(finder)}
+        details: dict[str, Any] = {"tagging": tagging.as_json(), "span_finder": finder.as_json()}
         return cls(
             replace(network, details=details | ({"built_in_patterns": list(built_in)} if built_in else {}))
         )

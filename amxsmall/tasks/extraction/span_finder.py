@@ -1,8 +1,8 @@
 """From a network's scores for each token's tags to spans with a confidence."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
-from typing import NamedTuple, Self
+from dataclasses import asdict, astuple, dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, logit
@@ -49,10 +49,18 @@ class SpanFinder:
     eagerness: float = 1.0  # Taken off the score of "outside". It trades precision for recall.
     weight: float = 1.0  # These two calibrate the log-odds of a span.
     bias: float = 0.0
+    label_gains: dict[str, float] = field(default_factory=dict)  # More eagerness for some labels.
 
     def __post_init__(self) -> None:
-        if not np.isfinite(astuple(self)).all():
+        if (
+            not isinstance(self.label_gains, dict)
+            or not np.isfinite([*astuple(self)[:-1], *self.label_gains.values()]).all()
+        ):
             raise ValueError("the span finder's settings must be finite numbers")
+
+    def as_json(self) -> dict[str, Any]:
+        """Without gains, it is what the first release wrote and can read."""
+        return {name: value for name, value in asdict(self).items() if value != {}}
 
     @classmethod
     def fit(cls, scores: TagScores, true: Sequence[frozenset[Span]]) -> Self:
@@ -78,6 +86,8 @@ class SpanFinder:
             gains_TC = logits_TC.copy()
             gains_TC[:, 0] -= self.eagerness
             gains_TC[:, 1::2] -= self.span_cost
+            if self.label_gains:
+                gains_TC[:, 1:] += np.repeat([self.label_gains.get(label, 0) for label in labels], 2)
             tags_T = best_tags(gains_TC, scores.tied_T, tokens.bounds)
             spans_S4, chance_S = tagged_spans(tags_T, p_TC, tokens.bounds)
             row_S, first_S, last_S, label_S = spans_S4.T

@@ -103,6 +103,14 @@ def test_only_an_extractor_takes_a_pattern(tiny_start):
         Pipeline(tiny_start, prediction={"patterns": ORDER})
 
 
+def test_a_gain_makes_just_its_own_label_more_eager():
+    tokens = TOKENIZER.encode(["my", "my"])
+    logits_TC = np.array([[0, -2, -9, -9, -9], [0, -9, -9, -2, -9]], np.float32)
+    scores = TagScores(Tagging([["person", "place"]], True), ["my", "my"], tokens, logits_TC)
+    assert SpanFinder().find(scores) == [{}, {}]
+    assert list(map(list, SpanFinder(label_gains={"place": 3}).find(scores))) == [[], [(0, 2, "place")]]
+
+
 def tagging_of(marked, rest):
     return Tagging.of([marked + rest] * 9, [frozenset([(0, len(marked), "x")])] * 9)
 
