@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 import pytest
 
+from amxsmall.kernels import amx_detection
 from tests import tiny
 
 ROOT = Path(__file__).parents[1]
@@ -30,6 +31,12 @@ TOY_RUNS = [
         "speed {data} --presets small --rows short --rounds 1 --only run train threads",
         {"RUN_OPERATIONS": 5e8, "TRAIN_OPERATIONS": 3e9},
         "on two threads",
+    ),
+    pytest.param(
+        "amx_bound --turns 1",
+        {"CASES": [("small", 1, 16)]},
+        r"1 x 16 \|.* \| 482 \| 1,\d+ \|",  # 16 cycles for each 16 x 16 x 64 of the padded weights.
+        marks=pytest.mark.skipif(not amx_detection.LIBRARY_PATH.exists(), reason="it builds the AMX library"),
     ),
     ("speed_length {data} --most-tokens 1000", {}, r"^ +1,000 "),
     (
@@ -79,7 +86,9 @@ def data(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("command", "constants", "ending"), TOY_RUNS, ids=[x[0].split()[0] for x in TOY_RUNS]
+    ("command", "constants", "ending"),
+    TOY_RUNS,
+    ids=[getattr(x, "values", x)[0].split()[0] for x in TOY_RUNS],
 )
 def test_a_script_runs_to_its_end(command, constants, ending, data, tiny_start, monkeypatch, capsys, caplog):
     arguments = [word.format(data=data, start=tiny_start) for word in command.split()]

@@ -207,7 +207,9 @@ def _int16_step(builder: Any, sums: Sums, a: list[Any], b: list[Any]) -> None:
         left = _broadcast(builder, address, 0)
         for n in range(len(b)):
             if INT8_INSTRUCTION == "vpdpbusd":
-                name = f"llvm.x86.avx512.vpdpwssd.{32 * REGISTER_LANES}"
+                # Our sums never reach the limit at which this form saturates. On Intel, LLVM would split
+                # the other form into two instructions, which halves its speed.
+                name = f"llvm.x86.avx512.vpdpwssds.{32 * REGISTER_LANES}"
                 row[n] = call(builder, name, _WORDS, row[n], right[n], left)
             else:
                 row[n] = builder.add(row[n], _vpmaddwd(builder, right[n], left))

@@ -39,7 +39,7 @@ def missing(patterns, assembly):
         ("avx2", AVX2, [r"vfmadd\d+ps.*ymm", r"vpmaddubsw.*ymm"], r"zmm|vpdpbusd"),
         ("avx2-vnni", f"{AVX2},+avxvnni", [r"\{vex\}\s+vpdpbusd\s.*ymm"], r"zmm|vpmaddubsw"),
         ("avx512", AVX512, [r"vfmadd\d+ps.*zmm", r"vpmaddubsw.*zmm", r"vpmaddwd.*zmm"], r"vpdpbusd"),
-        ("avx512-vnni", f"{AVX512},+avx512vnni", [r"vpdpbusd\s.*zmm"], r"vpmaddubsw"),
+        ("avx512-vnni", f"{AVX512},+avx512vnni", [r"vpdpbusd\s.*zmm", r"vpdpwssds"], r"vpmadd"),
         ("portable", "", [r"mulps", r"pmullw"], r"ymm|fmaf"),
     ],
 )
@@ -47,7 +47,7 @@ def test_each_x86_target_gets_its_instructions(name, features, wanted, unwanted)
     found, assembly = as_processor(features, "compile")
     assert found.split()[0] == f"numba-{name}"
     assert missing(wanted, assembly) == []
-    assert not re.search(f"{unwanted}|vpdpbusds|vpdpwssds|paddsw", assembly)  # The last three saturate.
+    assert not re.search(f"{unwanted}|vpdpbusds|paddsw", assembly)  # The last two saturate.
 
 
 @pytest.mark.parametrize(
