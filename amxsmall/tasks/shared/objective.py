@@ -1,5 +1,6 @@
 """What a task supplies to `fit`: its targets, loss, judge and calibration, and the rows to judge by."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.folder import Location, Stored
 from amxsmall.model.network import Network
+from amxsmall.rows.fields import fold
 from amxsmall.tasks.shared.fine_tuning import Hyperparameters, TaskLoss
 from amxsmall.tasks.shared.predictor import Predictor
 from amxsmall.tasks.shared.starting import Start
@@ -80,8 +82,10 @@ def hold_out(
 ) -> np.ndarray:
     """A mask of a tenth of the rows of each kind, at random, or of `most` of their texts.
 
-    Repeats of a text stay together, or they would flatter the score. A kind of under five texts gives none.
+    Repeats of a text stay together, whatever their case, blanks and punctuation, or they would flatter the
+    score. A kind of under five texts gives none.
     """
+    texts = [" ".join(re.findall(r"\w+", fold(text))) or text for text in texts]
     kind_of = dict(zip(texts, kinds, strict=True))
     different = list(kind_of)
     rng = np.random.default_rng(seed)

@@ -9,8 +9,9 @@ from tests.tiny import seeds
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=6), seeds)
 def test_holding_out_takes_a_tenth_of_each_label_and_keeps_repeats_together(counts, seed):
     labels = np.repeat(np.arange(len(counts)), counts).tolist()
-    texts = [str(row) for row in range(len(labels))]
-    first, second = hold_out(texts * 2, labels * 2, seed).reshape(2, -1)
+    texts = [f"row {row}" for row in range(len(labels))]
+    copies = [f" {text.upper()}! " for text in texts]
+    first, second = hold_out(texts + copies, labels * 2, seed).reshape(2, -1)
     assert first.tolist() == second.tolist()
     assert np.bincount(labels, first).tolist() == [(count + 5) // 10 for count in counts]
 
