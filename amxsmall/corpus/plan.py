@@ -135,10 +135,12 @@ def _identity(job: Job, inputs: Sequence[Input], settings: RunSettings) -> dict[
     What is at its default is left out, so that a later release can add a setting.
     """
     stamps = [(without_query(input.path), input.stamp) for input in inputs]
-    usual = DEFAULTS.flags()
+    usual, stages = DEFAULTS.flags(), job.chain.identity
+    if job.chain.edits:  # A pattern or a condition may spell out the very name that is to be removed.
+        stages = {name: _digest(value) for name, value in stages.items() if value is not None}
     identity = {
-        **job.chain.identity,
-        "input": hashlib.sha256(ascii(stamps).encode()).hexdigest(),
+        **stages,
+        "input": _digest(stamps),
         **{flag: value for flag, value in settings.reading.flags().items() if value != usual[flag]},
         "--prefix": settings.prefix or None,
         "--output-format": settings.output_format,
@@ -149,3 +151,7 @@ def _identity(job: Job, inputs: Sequence[Input], settings: RunSettings) -> dict[
         SHARD_INDEX: settings.shard[0],
     }
     return json.loads(json.dumps({name: value for name, value in identity.items() if value is not None}))
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()

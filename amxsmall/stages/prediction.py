@@ -17,6 +17,7 @@ from amxsmall.tasks.shared.annotation import (
     FieldKind,
     PredictionOptions,
     options_for,
+    overriding,
 )
 from amxsmall.tasks.shared.inputs import InputFields
 
@@ -59,7 +60,7 @@ class Prediction(Stage):
 
     @property
     def identity(self) -> dict[str, Any]:
-        options = replace(self.model.annotator.defaults, **self.given).changed()
+        options = replace(self.model.annotator.defaults, **overriding(self.given)).changed()
         text = self.inputs.text
         identity = {
             "model": self.model.fingerprint,

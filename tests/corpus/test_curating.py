@@ -66,7 +66,7 @@ def test_a_random_pipeline_loses_no_row_leaks_no_name_and_resumes(tmp_path, seed
     extension, n_files = draw.choice(["jsonl", "jsonl.gz", "parquet"]), draw.choice([1, 2, 6])
     for n in range(n_files):
         write_rows(tmp_path / f"in/{n}.{extension}", rows[n * 240 // n_files : (n + 1) * 240 // n_files])
-    clauses = ['first != "a"', "size > 16", "(id < 150 or not names)", "group in ['p', null]"]
+    clauses = ['first not in ["a", "Zed"]', "size > 16", "(id < 150 or not names)", "group in ['p', null]"]
     shared = {"where": draw.sample(clauses, draw.randint(1, 3)), "redact": draw.random() < 0.6}
     shared["keep"] = draw.choice([None, None, ["id", "text"]])
     format, split_by = (

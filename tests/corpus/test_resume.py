@@ -172,7 +172,7 @@ def test_every_option_is_part_of_what_a_resumed_run_must_repeat(tmp_path, corpus
         "reading": {"encoding": "cp1252", "delimiter": ";", "format": "jsonl", "header_line": 1}
         | {"partitions": False, "columns": ["a"], "quoting": "none", "sheet": "a", "with_source": True},
         "prediction": {"precision": "fp32", "cascade": False, "min_confidence": 0.5, "top_k": 2}
-        | {"labels": ["x", "y"], "cutoffs": [1]},
+        | {"labels": ["x", "y"], "cutoffs": [1], "patterns": {"x": "y"}, "effort": "low", "explain": True},
     }
     usual = RunSettings()
     assert len(changes["reading"]) == len(usual.reading.flags())
@@ -180,7 +180,7 @@ def test_every_option_is_part_of_what_a_resumed_run_must_repeat(tmp_path, corpus
     break_off(corpus, out := tmp_path / "out.jsonl")
     for group, values in changes.items():
         for name, value in values.items():
-            with pytest.raises(UsageError, match=f"different (--)?(no-)?{name.replace('_', '-')}\\."):
+            with pytest.raises(UsageError, match=f"different (--)?(no-)?{name.replace('_', '-')}?\\."):
                 run(corpus, out, **{group: replace(getattr(usual, group), **{name: value})})
 
 
