@@ -230,7 +230,7 @@ def _multiply_block(
                     prefetch_rows(below(onto, r), INT8_ROWS, INT8_COLUMNS)
                 if amx_multiply:
                     sums = load_int8_tile(below(strip, r))
-                elif R - r <= _SHORT_TILE_ROWS:
+                elif R - r <= _SHORT_TILE_ROWS < INT8_ROWS:
                     sums = int8_tile(start, below(codes, r), b, steps, _SHORT_TILE_ROWS, INT8_COLUMNS)
                 elif columns <= PANEL_COLUMNS < INT8_COLUMNS:
                     sums = int8_tile(start, below(codes, r), b, steps, INT8_ROWS, PANEL_COLUMNS)

@@ -25,10 +25,15 @@ ADJACENT_WORDS = STEP_WORDS if INT8_INSTRUCTION == "smmla" else 1
 SIGNED_ACTIVATIONS = INT8_INSTRUCTION in ("sdot", "smmla")
 
 # The largest tiles that leave registers for their operands.
-_HAS_32_REGISTERS = INSTRUCTION_SET.startswith(("avx512", "neon"))
-INT8_ROWS = 6 if INT8_INSTRUCTION == "vpdpbusd" else 4 if _HAS_32_REGISTERS else 3
-INT8_COLUMNS = max(PANEL_COLUMNS, 4 * REGISTER_LANES if _HAS_32_REGISTERS else 0)
-INT16_ROWS = 8 if _HAS_32_REGISTERS else 4
+INT8_ROWS, INT8_COLUMNS = {
+    "avx512-vnni": (6, 64),
+    "avx512": (4, 64),
+    "avx2-vnni": (6, 16),
+    "avx2": (2, 32),
+    "neon": (4, 16),
+    "portable": (3, 16),
+}[INSTRUCTION_SET]
+INT16_ROWS = 8 if REGISTER_LANES == 16 else 4
 
 _WORDS = ir.VectorType(I32, REGISTER_LANES)
 _SHORTS = ir.VectorType(ir.IntType(16), 2 * REGISTER_LANES)
@@ -142,6 +147,25 @@ def _widening_step(builder: Any, sums: Sums, a: list[Any], b: list[Any]) -> None
         row[:] = [builder.add(row[n], eight_products(builder, codes, weights[n])) for n in range(len(b))]
 
 
+def _avx2_step(builder: Any, sums: Sums, a: list[Any], b: list[Any]) -> None:
+    """The same, but each vpmaddubsw reads its weights from memory. That takes a sixth fewer instructions."""
+    codes = [[_broadcast(builder, address, word) for word in range(STEP_WORDS)] for address in a]
+    for n, address in enumerate(b):
+        for row, row_codes in zip(sums, codes, strict=True):
+            weights = [_load(builder, address, word * PANEL_COLUMNS) for word in range(STEP_WORDS)]
+            for load in weights:
+                load.__class__ = _VolatileLoad
+            row[n] = builder.add(row[n], _with_vpmaddubsw(builder, row_codes, weights))
+
+
+class _VolatileLoad(ir.LoadInstr):
+    """A load that LLVM may not share between rows. llvmlite has no way to ask for one."""
+
+    def descr(self, buf: list[str]) -> None:
+        super().descr(buf)
+        buf[-1] = buf[-1].replace("load ", "load volatile ", 1)
+
+
 def _with_vpmaddubsw(builder: Any, codes: list[Any], weights: list[Any]) -> Any:
     name = "llvm.x86.avx512.pmaddubs.w.512" if REGISTER_LANES == 16 else "llvm.x86.avx2.pmadd.ub.sw"
     low, high = (
@@ -215,7 +239,9 @@ def _int16_step(builder: Any, sums: Sums, a: list[Any], b: list[Any]) -> None:
                 row[n] = builder.add(row[n], _vpmaddwd(builder, right[n], left))
 
 
-_INT8_STEP = {"vpdpbusd": _vpdpbusd_step, "sdot": _sdot_step}.get(INT8_INSTRUCTION, _widening_step)
+_INT8_STEP = {"vpdpbusd": _vpdpbusd_step, "sdot": _sdot_step}.get(
+    INT8_INSTRUCTION, _avx2_step if INSTRUCTION_SET == "avx2" else _widening_step
+)
 
 
 # Small pieces of LLVM's code.

@@ -36,7 +36,7 @@ def missing(patterns, assembly):
 @pytest.mark.parametrize(
     ("name", "features", "wanted", "unwanted"),
     [
-        ("avx2", AVX2, [r"vfmadd\d+ps.*ymm", r"vpmaddubsw.*ymm"], r"zmm|vpdpbusd"),
+        ("avx2", AVX2, [r"vfmadd\d+ps.*ymm", r"vpmaddubsw\s+-?\d*\(.*ymm"], r"zmm|vpdpbusd"),
         ("avx2-vnni", f"{AVX2},+avxvnni", [r"\{vex\}\s+vpdpbusd\s.*ymm"], r"zmm|vpmaddubsw"),
         ("avx512", AVX512, [r"vfmadd\d+ps.*zmm", r"vpmaddubsw.*zmm", r"vpmaddwd.*zmm"], r"vpdpbusd"),
         ("avx512-vnni", f"{AVX512},+avx512vnni", [r"vpdpbusd\s.*zmm", r"vpdpwssds"], r"vpmadd"),
