@@ -43,7 +43,7 @@ def every_primitive(a, b, depth):
 
 def with_int16(a, b, depth):
     words = tile.Rows(b, depth)
-    int16_tile(words, words, 1, words, depth, tile.BLOCK)
+    int16_tile(words, words, 1, words, depth, 16)
 
 
 def assembly(function):
