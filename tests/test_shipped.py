@@ -12,6 +12,7 @@ def test_the_shipped_models_have_cards_and_stay_small():
         "instruct",
         "language",
         "multilingual",
+        "pii",
         "qa",
     ]
     assert sum(file.stat().st_size for file in SHIPPED.glob("*/*")) < 70_000_000

@@ -22,10 +22,10 @@ from amxsmall.tasks.extraction.spans import trimmed_spans
 from amxsmall.tasks.shared.estimator import predictor_of
 
 JOINERS = "&'-.@_"  # So that no half of ann.lee, O'Brien or Jean-Luc is left.
-EAGERNESSES = (0, 1, 2)
+EAGERNESSES = (0, 1)
 PERSON_GAINS = (0, 1, 2, 3)  # A name that is left matters more than a place or a firm.
 SPAN_COSTS = (1.5, 3)
-MOST_OUTSIDE = 0.02  # The share of other characters that may be removed.
+MOST_OUTSIDE = 0.025  # The share of other characters that may be removed.
 OUTSIDE_COST = 2  # A point of those counts for so many points of recall.
 
 
@@ -38,7 +38,7 @@ def main() -> None:
     examples = read_examples([args.rows], NO_FLAGS, Fields(), Fields())
     texts, true = examples.texts, trimmed_spans(examples.texts, examples.answers)
 
-    model = amxsmall.load(args.start)
+    model = amxsmall.load(args.start).set_params(start=None)
     entities = predictor_of(model)
     tagging = replace(entities.tagging, whole_words=True, joiners=JOINERS)
     merits = {}
