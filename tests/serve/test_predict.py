@@ -36,6 +36,7 @@ ROWS = [{"id": n, "text": text, "more": {"title": f"Title {n}"}} for n, text in 
             {"min_confidence": 0.8, "keep": ["id"], "prefix": "a_"},
         ),
         ("intent", "--text more.title --text text", {"text": ["more.title", "text"]}),
+        ("intent", "--effort low --explain", {"effort": "low", "explain": True}),
         ("spans", "", {}),
         ("spans", "--redact", {"redact": True}),
         ("reader", "--question Who?", {"question": "Who?"}),

@@ -7,7 +7,7 @@ import pytest
 from amxsmall.errors import UsageError
 from amxsmall.serve.messages import CHAT, COMPLETIONS, PREDICT, Call, Cancel
 from amxsmall.serve.settings import ServeSettings
-from amxsmall.serve.worker import predicting
+from amxsmall.serve.worker import plans, predicting
 from amxsmall.serve.worker.catalogue import Catalogue
 from amxsmall.serve.worker.scheduler import Scheduler
 from tests import tiny
@@ -23,6 +23,7 @@ def catalogue(models):
 @pytest.fixture(autouse=True)
 def turns_of_one_size(monkeypatch):
     monkeypatch.setattr(predicting, "TURN_SECONDS", 0)
+    plans.predict_plan.cache_clear()
 
 
 def predict(id, texts, model="encoder", **more):

@@ -10,6 +10,7 @@ from amxsmall.rows.row import Row
 from amxsmall.serve.messages import EMBEDDINGS, PREDICT, Refusal
 from amxsmall.serve.worker.bodies import validate
 from amxsmall.serve.worker.catalogue import Catalogue
+from amxsmall.serve.worker.job import TURN
 from amxsmall.serve.worker.schemas import OPTIONS, PredictRequest
 from amxsmall.stages.chain import Chain
 from amxsmall.stages.pipeline import Pipeline
@@ -21,13 +22,14 @@ PLACE = "row:1"
 Named = list[tuple[str | None, str]]  # For each model, the field for its answer and its served name.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     chain: Chain
     models: list[str]  # The served name of each that the chain has.
     key: str  # Requests with the same one can share a batch.
     is_strict: bool = True
     filters: bool = False
+    room: int = TURN  # The work of one turn, which follows the speed of its last.
 
 
 @lru_cache(maxsize=64)

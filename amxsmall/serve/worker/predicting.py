@@ -27,7 +27,7 @@ SAMPLE_ROWS = 1000  # As in a run, the first rows settle which fields are read.
 NAME_CHARACTERS = 1 << 18
 ROW_COST = 16  # Besides its characters.
 SMALL_BODY = 1 << 16
-TURN_SECONDS, LARGEST_TURN = 0.025, 8 * TURN  # A fast model takes more at once, to hide the cost of a call.
+TURN_SECONDS, LARGEST_TURN = 0.04, 8 * TURN  # A fast model takes more at once, to hide the cost of a call.
 JSON_LINES = OutputFormat("jsonl")
 
 
@@ -42,7 +42,7 @@ class RowsJob(Job):
         self._max_bytes = catalogue.settings.max_reply_bytes
         models, overhead = len(plan.models), ROW_COST + len(plan.key) // 16  # A long `where` is slow.
         self._edges = [0, *accumulate(models * len(source) + overhead for source in sources)]
-        self._next, self._bytes, self._room = 0, 0, TURN
+        self._next = self._bytes = 0
         self._items: list[bytes] = []
         self._measure()
 
@@ -53,7 +53,7 @@ class RowsJob(Job):
             first._finish()
             return []
         rows: list[Row] = []
-        shares, used, room = [], 0, max(first.step_cost, *(job._room for job in jobs))
+        shares, used, room = [], 0, max(first.step_cost, first._plan.room)
         for job in jobs:
             start = job._edges[job._next]
             end = bisect_right(job._edges, start + room - used) - 1
@@ -69,8 +69,7 @@ class RowsJob(Job):
             job._take(batch, positions)
         if used > room / 2:
             fitting = int(used * TURN_SECONDS / max(time.thread_time() - began, 1e-6))
-            for job in jobs:
-                job._room = min(max(fitting, TURN), 2 * room, LARGEST_TURN)
+            plan.room = min(max(fitting, TURN), 2 * room, LARGEST_TURN)
         staged = zip(plan.chain.stages, tallies, strict=True)
         read = (tally for stage, tally in staged if isinstance(stage, Prediction))
         return [Work(name, one.rows_read, one.tokens) for name, one in zip(plan.models, read, strict=True)]
@@ -182,7 +181,8 @@ class EmbeddingJob(RowsJob):
 def _field_names(rows: list[dict[str, Any]]) -> tuple[str, ...]:
     """A nested name repeats its parent's, so all of them could be far larger than the body."""
     names, room = dict.fromkeys(chain.from_iterable(rows)), NAME_CHARACTERS
-    for name in chain.from_iterable(map(dotted_names, rows)):
+    is_nested = dict in map(type, chain.from_iterable(map(dict.values, rows)))
+    for name in chain.from_iterable(map(dotted_names, rows)) if is_nested else ():
         if (room := room - len(name)) < 0:
             break
         names[name] = None
