@@ -146,7 +146,8 @@ def round_to_pairs(typing: Any, low: Any, low_gain: Any, high: Any, high_gain: A
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         rounder, kind = values[0].type([ROUNDER] * words.lanes), context.get_value_type(words)
         low, high = (
-            builder.bitcast(multiply_add(builder, *pair, rounder), kind) for pair in (values[:2], values[2:])
+            builder.bitcast(multiply_add(builder, x, gain, rounder), kind)
+            for x, gain in (values[:2], values[2:])
         )
         low = builder.and_(low, kind([0xFFFF] * words.lanes))
         return builder.or_(low, builder.shl(high, kind([16] * words.lanes)))
