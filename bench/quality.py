@@ -153,12 +153,25 @@ def trained(name: str, args: argparse.Namespace) -> dict[str, dict]:
     return {system: rows.get(system, {}) | {"words_per_second": speed} for system, speed in speeds.items()}
 
 
+def prediction(model: Any, texts: list[str]) -> timing.Work:
+    """fastText gets its text cleaned beforehand, and our cache of words starts each turn empty."""
+    if hasattr(model, "bare_predict"):
+        return model.bare_predict(texts)
+
+    def predict() -> None:
+        if isinstance(model, amxsmall.Classifier | amxsmall.Scorer):
+            predictor_of(model).first_tier.forget()
+        model.predict(texts)
+
+    return predict
+
+
 def words_per_second(models: dict[str, Any], texts: list[str]) -> dict[str, float]:
     """The best of a few interleaved rounds, on the same random rows."""
     texts = [texts[row] for row in np.random.default_rng(0).permutation(len(texts))]
     words = np.cumsum([len(text.split()) for text in texts])
     rows = min(max(np.searchsorted(words, TIMED_WORDS), 1000), len(texts))
-    ways = {system: partial(model.predict, texts[:rows]) for system, model in models.items()}
+    ways = {system: prediction(model, texts[:rows]) for system, model in models.items()}
     return {system: int(words[rows - 1]) / taken for system, taken in timing.fastest(ways, ROUNDS).items()}
 
 

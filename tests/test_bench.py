@@ -18,6 +18,7 @@ from tests import tiny
 
 ROOT = Path(__file__).parents[1]
 BENCH = ROOT / "bench"
+FIXTURE = tiny.FIXTURES / "format-2" / "classifier"
 
 # A command, the constants that make it brief, and a pattern for the end of what it prints.
 TOY_RUNS = [
@@ -59,6 +60,11 @@ TOY_RUNS = [
         {},
         r'"score_fr": -?\d.*\n.*"score_fr": \d',
     ),
+    (
+        "efforts {data} {classifier} --only efforts explain --rounds 1",
+        {},
+        r"^\| high .*\n(.*\n){2}without random",
+    ),
     ("language {data} --no-cld2 --rounds 1", {}, r"^\| paragraphs \| \d+ \| amxsmall"),
     ("active_learning {data} --sizes 20 30 --epochs 1 --from {start}", {}, r"^\| 30 \|"),
 ]
@@ -91,7 +97,7 @@ def data(tmp_path):
     ids=[getattr(x, "values", x)[0].split()[0] for x in TOY_RUNS],
 )
 def test_a_script_runs_to_its_end(command, constants, ending, data, tiny_start, monkeypatch, capsys, caplog):
-    arguments = [word.format(data=data, start=tiny_start) for word in command.split()]
+    arguments = [word.format(data=data, start=tiny_start, classifier=FIXTURE) for word in command.split()]
     monkeypatch.setattr(sys, "argv", arguments)
     monkeypatch.syspath_prepend(BENCH)
     caplog.set_level("ERROR", "amxsmall")  # It restores the level, which a script may change.

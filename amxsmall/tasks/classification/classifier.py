@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from amxsmall.autograd import Tensor
 from amxsmall.autograd.losses import binary_cross_entropy, cross_entropy, soft_cross_entropy
@@ -17,8 +18,7 @@ from amxsmall.model.weights import Arrays, new_head
 from amxsmall.tasks.classification.labels import Labels, is_matrix
 from amxsmall.tasks.classification.predictor import LabelPredictor
 from amxsmall.tasks.classification.soft_labels import soft_targets
-from amxsmall.tasks.classification.stacking import Evidence, Stacking
-from amxsmall.tasks.lexical.openings import network_scores
+from amxsmall.tasks.classification.stacking import Evidence, Stacking, row_blocks
 from amxsmall.tasks.lexical.training import WordTraining
 from amxsmall.tasks.shared.annotation import Effort
 from amxsmall.tasks.shared.arguments import as_answers, as_texts, check_varied
@@ -26,7 +26,7 @@ from amxsmall.tasks.shared.estimator import FineTuned
 from amxsmall.tasks.shared.fine_tuning import Hyperparameters, TaskLoss
 from amxsmall.tasks.shared.metrics import f1_scores
 from amxsmall.tasks.shared.objective import Labelled, Objective, Setup, hold_out
-from amxsmall.tasks.shared.predictor import HEAD, example_means
+from amxsmall.tasks.shared.predictor import HEAD, example_means, mean_states
 from amxsmall.tasks.shared.starting import choose_start
 
 PRETRAINED = Hyperparameters(rate=3e-3, embedding_rate=3, token_dropout=0.1, channel_dropout=0.1, effort=3000)
@@ -121,10 +121,10 @@ class LabelObjective(Objective[LabelPredictor]):
         if len(set(self.rows.answers)) < 2:
             raise DataError("Every row has the same labels. A classifier needs rows of at least two kinds.")
         check_varied(texts)
-        self._given_NC = labels.targets(self.rows.answers)
+        self._given_NC = labels.sparse_targets(self.rows.answers)
         self._targets_NC = self._given_NC  # Of bool, or with a teacher's probabilities, of float32.
         if probabilities is not None:
-            self._targets_NC = soft_targets(labels, self._given_NC, probabilities)
+            self._targets_NC = csr_array(soft_targets(labels, self._given_NC.toarray(), probabilities))
         self._stacking = Stacking()
         self._word_training: WordTraining | None = None
 
@@ -146,15 +146,18 @@ class LabelObjective(Objective[LabelPredictor]):
         body.weights.update(self._head(body.config.width, seed))
         self._tokenizer = body.tokenizer
         self._check_chunks = Chunks(body.tokenizer.encode(self.validation.inputs), body.tokenizer.start_id)
-        self._check_NC = self._labels.targets(self.validation.answers)
+        self._check_NC = self._labels.sparse_targets(self.validation.answers)
         return Setup(
             body, body.chunks(self.rows.inputs), self._loss(), PRETRAINED if body.pretrained else NEW
         )
 
     def judge(self, network: Network) -> tuple[float, int]:
         labels, true_NC = self._labels, self._check_NC
-        chosen_NC = labels.chosen(labels.probabilities(network_scores(network, self._check_chunks)))
-        return f1_scores((chosen_NC & true_NC).sum(), chosen_NC.sum(), true_NC.sum())["f1"], len(true_NC)
+        means_ND, right, chosen = mean_states(network, self._check_chunks).data, 0, 0
+        for rows in row_blocks(*true_NC.shape):
+            chosen_BC = labels.chosen(labels.probabilities(network.head(Tensor(means_ND[rows]), HEAD).data))
+            right, chosen = right + (chosen_BC & true_NC[rows].toarray()).sum(), chosen + chosen_BC.sum()
+        return f1_scores(right, chosen, true_NC.nnz)["f1"], len(means_ND)
 
     def fit_first_tier(self, wanted_N: np.ndarray, seed: int) -> None:
         self._word_training = self._word_training or WordTraining(
@@ -174,13 +177,14 @@ class LabelObjective(Objective[LabelPredictor]):
         if (
             self._labels.multi_label
         ):  # Most labels are absent from most rows, which need not be learnt slowly.
-            share_C = (self._targets_NC.sum(axis=0) + 1) / (len(self._targets_NC) + 2)
+            share_C = (self._targets_NC.sum(axis=0) + 1) / (len(self.rows.inputs) + 2)
             head[f"{HEAD}.bias"][:] = np.log(share_C / (1 - share_C))
         return head
 
     def _loss(self) -> TaskLoss:
         targets_NC, multi_label = self._targets_NC, self._labels.multi_label
-        target_N, counts_C = self._given_NC.argmax(axis=1), self._given_NC.sum(axis=0)
+        counts_C, given_NC = self._given_NC.sum(axis=0), self._given_NC
+        target_N = np.append(given_NC.indices, 0)[given_NC.indptr[:-1]]  # With one label a row.
         weight_N = np.sqrt(counts_C.max() / np.maximum(counts_C, 1)).clip(max=MOST_EMPHASIS)[target_N]
         weight_N /= weight_N.mean()
 
@@ -189,10 +193,10 @@ class LabelObjective(Objective[LabelPredictor]):
         ) -> Tensor:
             logits_BC = network.head(example_means(states_TD, read, example_K), HEAD)
             if multi_label:
-                return binary_cross_entropy(logits_BC, targets_NC[text_B].astype(np.float32))
+                return binary_cross_entropy(logits_BC, targets_NC[text_B].toarray().astype(np.float32))
             if targets_NC.dtype == bool:
                 return cross_entropy(logits_BC, target_N[text_B], weight_N[text_B], smoothing=SMOOTHING)
-            smooth_BC = (1 - SMOOTHING) * targets_NC[text_B] + SMOOTHING / len(counts_C)
+            smooth_BC = (1 - SMOOTHING) * targets_NC[text_B].toarray() + SMOOTHING / len(counts_C)
             return soft_cross_entropy(logits_BC, smooth_BC, weight_N[text_B])
 
         return loss

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import expit
 
 from amxsmall.errors import DataError
@@ -53,11 +54,14 @@ class Labels:
 
     def targets(self, sets: Sequence[frozenset[Any]]) -> np.ndarray:
         """(N, C) of bool. A label that training never saw has no column."""
+        return self.sparse_targets(sets).toarray()
+
+    def sparse_targets(self, sets: Sequence[frozenset[Any]]) -> csr_array:
+        """`targets` as a CSR array."""
         column = {name: number for number, name in enumerate(self.names)}
-        targets_NC = np.zeros((len(sets), len(column)), bool)
-        for row, names in enumerate(sets):
-            targets_NC[row, [column[name] for name in names if name in column]] = True
-        return targets_NC
+        rows = [sorted(column[name] for name in names if name in column) for names in sets]
+        columns, bounds = np.fromiter(chain.from_iterable(rows), np.int32), np.cumsum([0, *map(len, rows)])
+        return csr_array((np.ones(len(columns), bool), columns, bounds), (len(sets), len(column)))
 
     def probabilities(self, logits_NC: np.ndarray) -> np.ndarray:
         if self.multi_label:

@@ -8,6 +8,7 @@ from dataclasses import astuple, dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.special import expit, logsumexp
 
 from amxsmall.model.network import Network
 from amxsmall.tasks.classification.labels import Labels
@@ -16,8 +17,7 @@ from amxsmall.tasks.lexical.word_model import WordModel
 from amxsmall.tasks.shared.calibration import fit_weights
 from amxsmall.text.tokens import Tokenizer
 
-MOST_COST = 0.002  # The accuracy that the cascade may give up by skipping the network.
-MOST_READING_COST = 0.001  # And by stopping before a text's end.
+MOST_COST = 0.002  # The accuracy that may go by skipping the network, and again by stopping it early.
 DOUBT_ROWS = 50  # With this many validation rows, only half of what seems safe to skip is skipped.
 MOST_ROWS = 20_000  # More validation rows would change nothing.
 BLOCK_SCORES = 1 << 21  # Rows times labels, at once.
@@ -95,20 +95,28 @@ class Stacking:
         def weights(scores: Sequence[np.ndarray], usual: Sequence[float]) -> list[float]:
             return fit_weights(scores, targets_NK, usual, independent=labels.multi_label, count_C=count_K)
 
-        def right(logits_BK: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
-            if labels.multi_label:
-                return ((logits_BK > 0) == targets_NK[rows]).all(axis=1).astype(int)
-            own_B = np.where(targets_NK[rows], logits_BK, -np.inf).max(axis=1)
-            return (own_B > np.where(targets_NK[rows], -np.inf, logits_BK).max(axis=1)).astype(int)
-
         both = weights([network_NK, ngrams_NK], [cls.network_weight, cls.ngram_weight])
         stacking = cls(*both, *weights([ngrams_NK], [cls.alone_weight]))
-        whole_N, N = right(stacking.together(network_NK, ngrams_NK)), len(targets_NK)
+        whole_NK, N = stacking.together(network_NK, ngrams_NK), len(targets_NK)
+        p_NK = (
+            expit(whole_NK)
+            if labels.multi_label
+            else np.exp(whole_NK - logsumexp(whole_NK + np.log(count_K), 1, keepdims=True))
+        )
+
+        def right(logits_BK: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+            """The chance that their answer is right, by both tiers. Counting right answers is far noisier."""
+            if labels.multi_label:
+                return np.where(logits_BK > 0, p_NK[rows], 1 - p_NK[rows]).prod(axis=1)
+            return p_NK[rows][np.arange(len(logits_BK)), logits_BK.argmax(axis=1)]
+
+        whole_N = right(whole_NK)
         threshold = cascade_threshold(labels.margin(ngrams_NK), whole_N - right(stacking.alone(ngrams_NK)))
 
         # An opening could end its row's reading if it is surer than all before it. Where it does, its answer
         # takes the place of the next such opening's, or of the whole text's.
-        surest_N, stops = np.full(N, -np.inf), []
+        stacking = replace(stacking, threshold=threshold)
+        surest_N, stops = np.where(stacking.skips(labels, ngrams_NK), np.inf, -np.inf), []
         for stage in openings:
             logits_BK = stacking.together(stage.scores_BC, ngrams_NK[stage.row_B])
             sureness_B = labels.margin(logits_BK) * stage.steadiness
@@ -122,8 +130,8 @@ class Stacking:
                 np.append(lost_S, later_N[row_B] - right_B),
             )
             later_N[row_B] = right_B
-        sureness = cascade_threshold(sureness_S, lost_S, MOST_READING_COST * N)
-        return replace(stacking, threshold=threshold, sureness=sureness)
+        sureness = cascade_threshold(sureness_S, lost_S, MOST_COST * N)
+        return replace(stacking, sureness=sureness)
 
     def together(self, network_NC: np.ndarray, ngrams_NC: np.ndarray) -> np.ndarray:
         return self.network_weight * network_NC + self.ngram_weight * ngrams_NC + self.bias

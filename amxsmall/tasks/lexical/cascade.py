@@ -67,8 +67,7 @@ class Cascade(Predictor):
         for effort in EFFORTS:
             chosen = replace(options, effort=effort, cascade=True)
             score = self.evaluate(texts, true, chosen)[self.main_score]
-            self.first_tier = first_tier_from(self.stored.extras)
-            self.first_tier.scores([""])  # Making the cache is no part of a long run's time.
+            self._word_model().forget()
             began = time.process_time()
             self.annotate(timed, chosen)
             seconds = max(time.process_time() - began, 1e-6)

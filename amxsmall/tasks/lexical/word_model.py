@@ -85,6 +85,11 @@ class WordModel:
         scores_NC += self.bias_C
         return scores_NC
 
+    def forget(self) -> None:
+        """Empty the caches, for an honest timing."""
+        for cache in self._idle:
+            cache.vocabulary.forget()
+
     def contributions(self, words: Sequence[str], word_T: np.ndarray, direction_C: np.ndarray) -> np.ndarray:
         """What each of the different `words` adds to scores @ direction_C, for the text words[word_T].
 
