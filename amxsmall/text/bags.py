@@ -11,7 +11,7 @@ from numba import types
 
 from amxsmall.kernels.jit import inlined, kernel
 from amxsmall.kernels.memory import aligned_empty
-from amxsmall.kernels.simd import pointer_to, primitive
+from amxsmall.kernels.simd import Pointer, ahead, pointer_to, prefetch, primitive
 from amxsmall.text.tfidf import SparseRows
 from amxsmall.text.words import (
     MOST_FEATURES,
@@ -35,8 +35,8 @@ _MOST_ENTRIES, _MOST_BAGS = 1 << 15, 2048  # In one Bags, which then stays in th
 _LIMBS = WORD_BYTES // 8
 # Row n keeps the first n bytes of a word.
 _MASKS = (255 * np.tri(WORD_BYTES + 1, WORD_BYTES, -1, np.uint8)).view("<u8")
-_MIXERS = np.array(
-    [0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93, 0xFF51AFD7ED558CCD], np.uint64
+_MIXERS = tuple(
+    map(np.uint64, [0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93, 0xFF51AFD7ED558CCD])
 )
 _FREE = -1
 # Counts are in units that make the emphasis whole, so that one table holds the usual logarithms.
@@ -168,11 +168,26 @@ def _eight_bytes(typing: Any, pointer: Any, offset: Any) -> Any:
 
 
 @inlined
-def _differs(keys: np.ndarray, number: int, key: Any) -> bool:
-    at = np.uint64(number)
-    return (keys[at, 0] ^ key[0]) | (keys[at, 1] ^ key[1]) | (keys[at, 2] ^ key[2]) | (
-        keys[at, 3] ^ key[3]
-    ) != 0
+def _key(text: Pointer, start: int, masks: Pointer, length: int) -> tuple[Any, ...]:
+    kept = ahead(masks, _LIMBS * length)
+    return (
+        _eight_bytes(text, start) & kept[0],
+        _eight_bytes(text, start + 8) & kept[1],
+        _eight_bytes(text, start + 16) & kept[2],
+        _eight_bytes(text, start + 24) & kept[3],
+    )
+
+
+@inlined
+def _hash(key: Any) -> np.uint64:
+    mixed = key[0] * _MIXERS[0] + key[1] * _MIXERS[1] + key[2] * _MIXERS[2] + key[3] * _MIXERS[3]
+    return (mixed ^ mixed >> np.uint64(32)) * _MIXERS[0] >> np.uint64(32)
+
+
+@inlined
+def _differs(known: Pointer, key: Any) -> bool:
+    """It takes a pointer, since Numba would count each reference to an array."""
+    return (known[0] ^ key[0]) | (known[1] ^ key[1]) | (known[2] ^ key[2]) | (known[3] ^ key[3]) != 0
 
 
 @kernel
@@ -193,26 +208,25 @@ def _count_words(
     slots, keys, counts = table
     numbers, values, bounds = bags
     marks, text, mask = np.empty(2 * MOST_WORDS + 2, np.int64), pointer_to(utf8), np.uint64(len(slots) - 1)
-    window, entries = 0, np.uint64(0)
+    window, entries, masks = 0, np.uint64(0), pointer_to(_MASKS)
     while window < len(edges) - 1 and size + MOST_WORDS <= len(keys) and entries <= _MOST_ENTRIES:
-        place = 0
-        for word in range(split(utf8, edges[window], edges[window + 1], characters, marks) // 2):
+        place, words = 0, split(utf8, edges[window], edges[window + 1], characters, marks) // 2
+        # A loop with no branch lets the processor wait for many cache misses at once.
+        for word in range(words):
+            start, end = marks[np.uint64(2 * word)], marks[np.uint64(2 * word + 1)]
+            number = slots[_hash(_key(text, start, masks, min(end - start, WORD_BYTES))) & mask]
+            prefetch(pointer_to(keys), _LIMBS * number)
+            prefetch(pointer_to(counts), number)
+        for word in range(words):
             start, end = marks[np.uint64(2 * word)], marks[np.uint64(2 * word + 1)]
             while start < end:
                 length = min(end - start, WORD_BYTES)
                 while length > WORD_BYTES - 4 and not starts_character(utf8[start + length]):
                     length -= 1
-                kept = np.uint64(length)
-                key = (
-                    _eight_bytes(text, start) & _MASKS[kept, 0],
-                    _eight_bytes(text, start + 8) & _MASKS[kept, 1],
-                    _eight_bytes(text, start + 16) & _MASKS[kept, 2],
-                    _eight_bytes(text, start + 24) & _MASKS[kept, 3],
-                )
-                mixed = key[0] * _MIXERS[0] + key[1] * _MIXERS[1] + key[2] * _MIXERS[2] + key[3] * _MIXERS[3]
-                slot = (mixed ^ mixed >> np.uint64(32)) * _MIXERS[0] >> np.uint64(32) & mask
+                key = _key(text, start, masks, length)
+                slot = _hash(key) & mask
                 number = slots[slot]
-                while number != _FREE and _differs(keys, number, key):
+                while number != _FREE and _differs(ahead(pointer_to(keys), _LIMBS * number), key):
                     slot = (slot + np.uint64(1)) & mask
                     number = slots[slot]
                 if number == _FREE:
@@ -231,7 +245,9 @@ def _count_words(
         openings[window, place] = _FREE
         for entry in range(np.uint64(bounds[window]), entries):
             count, counts[numbers[entry]] = np.uint64(counts[numbers[entry]]), 0
-            values[entry] = _DAMPED[count] if count < len(_DAMPED) else 1 + np.log(count / _UNIT)
+            values[entry] = _DAMPED[min(count, np.uint64(len(_DAMPED) - 1))]
+            if count >= len(_DAMPED):
+                values[entry] = 1 + np.log(count / _UNIT)
         window += 1
         bounds[window] = entries
     return window, size

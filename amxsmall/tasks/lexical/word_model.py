@@ -12,9 +12,10 @@ import numpy as np
 
 from amxsmall.kernels.jit import kernel
 from amxsmall.kernels.memory import aligned_empty
-from amxsmall.kernels.simd import pointer_to, prefetch
+from amxsmall.kernels.simd import fma, load, pointer_to, prefetch, splat, store, to_float, zeros
 from amxsmall.model.chunks import positions_within
 from amxsmall.tasks.lexical.weights import (
+    LANES,
     Weights,
     add_product,
     add_scores,
@@ -31,6 +32,7 @@ FORMAT = 2  # Format 1 is NgramModel's.
 CACHE_BYTES, MOST_CACHED_WORDS = 1 << 25, 1 << 18  # Of scores. A word takes 56 bytes more.
 SCORES_AT_ONCE = 1 << 18
 MOST_LEAD = 64
+_ROWS_AT_ONCE = 32
 
 
 class Features(NamedTuple):
@@ -58,7 +60,7 @@ class WordModel:
         self, features: Features, weights: Weights, scales_F: np.ndarray, bias_C: np.ndarray
     ) -> None:
         self.features, self.weights, self.scales_F, self.bias_C = features, weights, scales_F, bias_C
-        self._table = hash_table(features.hashes_F, 2 << len(features.hashes_F).bit_length())
+        self._table = hash_table(features.hashes_F, 4 << len(features.hashes_F).bit_length())
         self._factors_F2 = np.column_stack([features.idf_F, features.idf_F * scales_F])
         self._width = padded(len(bias_C))
         self._idle: list[_Cache] = []
@@ -191,29 +193,43 @@ def _add_features(
     """Overwrites the hashes with their columns, and the values."""
     hashes, values, bounds = rows
     unknown, mask = len(factors_F2) - 1, np.uint64(len(table) - 1)
-    # A loop with no branch lets the processor wait for many of these cache misses at once.
-    found = np.empty_like(hashes)
-    for n in range(len(hashes)):
-        found[n] = table[hashes[n] & mask, 1]
-    for n in range(len(hashes)):
-        slot, column = hashes[n] & mask, found[n]
-        while (column != unknown) & (table[slot, 0] != hashes[n]):
-            slot = (slot + np.uint64(1)) & mask
-            column = table[slot, 1]
-        hashes[n] = column
-        prefetch(pointer_to(factors_F2), 2 * np.int64(column))
-        prefetch(pointer_to(weights.dense_FC), weights.dense_FC.shape[1] * np.int64(column))
-    for row in range(len(bounds) - 1):
-        for n in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
-            squares_R[row] += (values[n] * factors_F2[hashes[n], 0]) ** 2
-            values[n] *= factors_F2[hashes[n], 1]
-    for row in range(len(bounds) - 1):
-        add_scores(
-            hashes[bounds[row] : bounds[row + 1]],
-            values[bounds[row] : bounds[row + 1]],
-            weights,
-            sums_RC[row],
-        )
+    dense_FC, R = weights.dense_FC, len(bounds) - 1
+    for first in range(0, R, _ROWS_AT_ONCE):
+        rows_here = range(first, min(first + _ROWS_AT_ONCE, R))
+        start, end = np.uint64(bounds[first]), np.uint64(bounds[min(first + _ROWS_AT_ONCE, R)])
+        # Each loop fetches what the next will read, so that many cache misses are waited for at once.
+        for n in range(start, end):
+            prefetch(pointer_to(table), 2 * np.int64(hashes[n] & mask))
+        for n in range(start, end):
+            slot = hashes[n] & mask
+            while (table[slot, 1] != unknown) & (table[slot, 0] != hashes[n]):
+                slot = (slot + np.uint64(1)) & mask
+            column = hashes[n] = table[slot, 1]
+            prefetch(pointer_to(factors_F2), 2 * np.int64(column))
+            prefetch(pointer_to(dense_FC), dense_FC.shape[1] * np.int64(column))
+        for row in rows_here:
+            squares = squares_R[row]
+            for n in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
+                value = values[n] * factors_F2[hashes[n], 0]
+                squares, values[n] = squares + value * value, values[n] * factors_F2[hashes[n], 1]
+            squares_R[row] = squares
+            if len(weights.bounds):
+                add_scores(
+                    hashes[bounds[row] : bounds[row + 1]],
+                    values[bounds[row] : bounds[row + 1]],
+                    weights,
+                    sums_RC[row],
+                )
+                continue
+            for tile in range(0, dense_FC.shape[1], LANES):
+                codes, sums = (
+                    zeros(np.int8, LANES),
+                    load(pointer_to(sums_RC), row * dense_FC.shape[1] + tile, zeros(np.float32, LANES)),
+                )
+                for n in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
+                    codes = load(pointer_to(dense_FC), np.int64(hashes[n]) * dense_FC.shape[1] + tile, codes)
+                    sums = fma(splat(values[n], sums), to_float(codes), sums)
+                store(pointer_to(sums_RC), row * dense_FC.shape[1] + tile, sums)
 
 
 @kernel
