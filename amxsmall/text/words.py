@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Sequence
 from functools import reduce
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,7 @@ def starts_character(byte: int) -> bool:
 
 
 @inlined
-def _decode(utf8: np.ndarray, position: int) -> tuple[int, int]:
+def _decode(utf8: np.ndarray, position: Any) -> tuple[Any, Any]:
     """The code point that starts there, and where the next one does."""
     code = np.int64(utf8[position])
     length = 1 + (code >= 0xC0) + (code >= 0xE0) + (code >= 0xF0)
@@ -98,7 +99,7 @@ def split_reference(text: str) -> list[tuple[int, int]]:
 
 
 @kernel
-def split(utf8: np.ndarray, start: int, end: int, characters: np.ndarray, marks: np.ndarray) -> int:
+def split(utf8: np.ndarray, start: int, end: int, characters: np.ndarray, marks: np.ndarray) -> np.int64:
     """`split_reference` in bytes. Writes each word's start and end to `marks`, and returns their number."""
     count, inside = np.uint64(0), False
     for position in range(np.uint64(start), np.uint64(end)):
@@ -177,7 +178,7 @@ def _finish(state: np.uint64) -> np.uint64:
 
 @inlined
 def pair_hash(first_stem: np.uint64, second_stem: np.uint64) -> np.uint64:
-    return _finish(_extend(_extend(first_stem, _SPACE), second_stem))  # type: ignore[arg-type]
+    return _finish(_extend(_extend(first_stem, _SPACE), second_stem))
 
 
 @kernel

@@ -61,7 +61,7 @@ class Cascade(Predictor):
         self, texts: Sequence[str], true: Sequence[Any], options: PredictionOptions
     ) -> dict[str, Scores]:
         """The speed is in CPU time, with an empty cache, on as many of the texts as are needed to tell."""
-        timed = texts[: 1 + np.cumsum(list(map(len, texts))).searchsorted(TIMED_CHARACTERS)]
+        timed = texts[: 1 + int(np.cumsum(list(map(len, texts))).searchsorted(TIMED_CHARACTERS))]
         words, figures = sum(len(word_spans(text)) for text in timed), {}
         self.network(options.precision)
         for effort in EFFORTS:
