@@ -109,7 +109,7 @@ class FineTuning:
         """`began` is from `time.perf_counter`."""
         rows = len(self._chunks.tokens.bounds) - 1
         seconds = time.perf_counter() - began
-        return Training(rows, self._epochs, self._tokens, seconds, validation, self._start.name)
+        return Training(rows, self._epochs, self._tokens, seconds, validation, start=self._start.name)
 
     def learn(self, wanted_N: np.ndarray, judge: Judge | None) -> None:
         """Train on the wanted texts. Ends with the latest weights that scored as well as any."""
