@@ -12,7 +12,8 @@ from amxsmall.text.tokens import Tokenizer
 
 # Each opening is read from the start, so a text that is never sure gets just the scores of a whole reading.
 # Earlier openings cost at most two thirds as much again, since a text under twice the length is read whole.
-FIRST_CHARACTERS, GROWTH = 256, 4
+FIRST_CHARACTERS, GROWTH = 64, 4
+SHORT_CHARACTERS = 256  # A sentence may turn at its end, so no text this short is cut.
 WORD_CHARACTERS = 24  # An opening ends at a blank, if there is one so near.
 
 
@@ -67,7 +68,7 @@ def never_sure(stage: Stage) -> np.ndarray:
 
 
 def opening(text: str, length: int) -> str:
-    if len(text) <= 2 * length:
+    if len(text) <= max(2 * length, SHORT_CHARACTERS):
         return text
     blank = text.rfind(" ", length - WORD_CHARACTERS, length + 1)
     return text[: blank if blank > 0 else length]

@@ -62,7 +62,7 @@ def test_the_network_stops_when_sure_and_otherwise_gives_what_a_whole_reading_do
     )
     read_N = stacked(classifier, threshold=None, sureness=0.0).chances(LONG, usual).readings.characters_N
     assert read_N[0] == len(LONG[0])
-    assert (read_N[2:] <= FIRST_CHARACTERS).all()
+    assert (read_N[1:] <= FIRST_CHARACTERS).all()
     between = stacked(classifier, threshold=None, sureness=1.0)
     assert_array_equal(between.chances(LONG, usual).p_NC, [between.chances([x], usual).p_NC[0] for x in LONG])
 
