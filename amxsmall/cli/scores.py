@@ -28,10 +28,12 @@ def describe(task: "Task", scores: Scores, *, after_training: bool = False) -> s
 
 def describe_efforts(efforts: dict[str, Scores]) -> str:
     name, _ = efforts["default"]
-    rows = (
-        [effort, _cell(x[name]), int(float(f"{x['words_per_second']:.2g}"))] for effort, x in efforts.items()
-    )
+    rows = ([effort, _cell(x[name]), _roughly(x["words_per_second"])] for effort, x in efforts.items())
     return table(["--effort", name, "words/s on a core"], rows)
+
+
+def _roughly(number: float) -> str:
+    return f"{float(f'{number:.2g}'):,.0f}"
 
 
 def _headline(task: "Task", scores: Scores) -> str:

@@ -102,7 +102,7 @@ class Estimator(Generic[P]):
 
     def _options(self) -> PredictionOptions:
         """Those of the settings that the predictor takes."""
-        names = (name for name in self._predictor_type.takes if hasattr(self, name))
+        names = (name for name in self._predictor_type.takes if name in vars(self))
         return PredictionOptions(**{name: getattr(self, name) for name in names})
 
     def _check_settings(self) -> None:

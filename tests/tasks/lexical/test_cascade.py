@@ -49,6 +49,7 @@ def test_a_flag_sets_aside_the_saved_effort_or_cascade(classifier, tmp_path):
 def test_training_reports_each_effort(classifier):
     efforts = classifier.training_.efforts
     assert tuple(efforts) == EFFORTS
+    assert classifier._options() == PredictionOptions()  # The method `explain` is not the option.
     assert efforts["default"]["accuracy"] == classifier.training_.validation["accuracy"]
 
 
