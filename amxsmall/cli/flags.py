@@ -49,10 +49,8 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--text": _takes(
         "FIELD", "where the text or passage is; a.b is nested", action=Once, unset="the obvious field"
     ),
-    "--label": _takes(
-        "FIELD", "where the label, score, spans or answers are (default: the obvious field)", action=Once
-    ),
-    "--question-field": _takes("FIELD", "where each row's question is (default: question)", action=Once),
+    "--label": _takes("FIELD", "where the label, score, spans or answers are (default: the obvious field)"),
+    "--question-field": _takes("FIELD", "where each row's question is (default: question)"),
     "--encoding": _takes("NAME", "of the input, such as cp1252", default=ReadOptions.encoding),
     # Training.
     "--from": _takes("MODEL", "the model to start from", dest="start"),

@@ -193,10 +193,9 @@ def test_text_fields_are_joined_and_remembered(train, call):
     assert call("eval", "m", "b.jsonl", "--json") == expected
 
 
-@pytest.mark.parametrize("flags", ["--label label --label spans", "--task labels --task spans"])
-def test_a_flag_that_names_one_thing_refuses_two(flags, capsys):
+def test_a_flag_that_names_one_thing_refuses_two(capsys):
     with pytest.raises(SystemExit, match="2"):
-        main(["train", str(TICKETS), "-o", "m", *flags.split()])
+        main(["train", str(TICKETS), "-o", "m", "--task", "labels", "--task", "spans"])
     assert "takes one value" in capsys.readouterr().err
 
 
