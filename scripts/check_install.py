@@ -24,6 +24,7 @@ PACKAGES = {"amxsmall", "numpy", "numba", "llvmlite", "scipy", "tqdm"}  # llvmli
 # PYTHONPATH and its kin could bring in the checkout, and git's variables could point at its repository.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "GIT_"))}
 LIST_PACKAGES = "import importlib.metadata as m\nfor d in m.distributions(): print(d.name, d.version)"
+NOTES = ["Please write to Maria Lopez at maria@example.org this week.", "Завтра утром мы поедем в город."]
 PASSAGES = {
     "The lease was signed by Maria Lopez in 2019.": "Maria Lopez",
     "It rained all day, and the river rose.": None,
@@ -121,6 +122,22 @@ def check_commands(venv: Path) -> None:
     rows = map(json.loads, output.read_text(encoding="utf-8").splitlines())
     answers = {row["text"]: row["predicted_answer"] for row in rows}
     require(answers == PASSAGES, PASSAGES, answers)
+
+    notes = venv.parent / "notes.txt"
+    notes.write_text("\n".join(NOTES), encoding="utf-8")
+    amxsmall(
+        "run",
+        "lang=language,names=entities,vector=multilingual",
+        notes,
+        "-o",
+        output := notes.with_suffix(".jsonl"),
+    )
+    english, russian = map(json.loads, output.read_text(encoding="utf-8").splitlines())
+    found = [english["lang"], russian["lang"], english["names"][0]["text"], len(russian["vector"])]
+    require(found == ["en", "ru", "Maria Lopez", 128], "en, ru, Maria Lopez and 128 channels", found)
+    amxsmall("run", "pii", notes, "-o", output := notes.with_name("redacted.jsonl"), "--redact")
+    redacted = output.read_text(encoding="utf-8")
+    require("Lopez" not in redacted and "example.org" not in redacted, "no name or address", redacted)
 
     asked = ("When was the letter signed?", "--context", "Ada signed the letter in 1843.", "--no-abstain")
     answer = amxsmall("generate", "instruct", *asked)["text"]

@@ -80,6 +80,13 @@ class HubModel:
         self.tokenizer.save(str(folder / "tokenizer.json"))
         write_tensors(folder / "model.safetensors", self.weights)
 
+    def balance(self, texts):
+        """Random weights give every text one label, until each logit's mean is taken off."""
+        self.weights[f"{self.out}.bias"] -= np.mean(
+            [self.logits(self.tokenizer.encode(x).ids) for x in texts], axis=0
+        )
+        write_tensors(self.folder / "model.safetensors", self.weights)
+
     def write(self, name, content):
         (self.folder / name).parent.mkdir(exist_ok=True)
         (self.folder / name).write_text(json.dumps(content))

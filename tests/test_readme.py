@@ -57,6 +57,8 @@ def test_the_shell_blocks_train_evaluate_run_and_answer(tmp_path, monkeypatch):
     assert accuracy >= 0.6  # Chance is 0.2.
     assert re.search(rf"accuracy\s+{accuracy:.3f}", shown, re.I)
     assert {row["text"]: row["predicted_answer"] for row in read_jsonl("answers.jsonl")} == LETTERS
+    assert {row["predicted_label"] for row in read_jsonl("languages.jsonl")} == {"en"}
+    assert {path.name for path in Path("kept").glob("topic=*")} >= {"topic=billing", "topic=delivery"}
 
 
 def test_the_python_blocks_fit_a_classifier(tmp_path, monkeypatch):

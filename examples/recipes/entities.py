@@ -162,7 +162,7 @@ def main() -> None:
     model = Extractor(start=work / "first", epochs=2, seed=args.seed).fit(
         *columns(last), validation=validation
     )
-    model.save(args.output)
+    model.set_params(start=None).save(args.output)  # The first stage is not shipped.
     print(json.dumps(model.evaluate(*validation), indent=2))
 
 

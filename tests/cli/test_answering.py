@@ -92,7 +92,7 @@ def test_wrong_calls_are_explained(call, classifier):
         ("leave out --question-field", "run", "m", "q.jsonl", "--question", "Who?", "--question-field", "x"),
         ("both the passage and the question", "run", "m", "q.jsonl", "--text", "question"),
         ("does not answer questions", "run", "labels", "texts.jsonl", "--question", "Who?"),
-        ("answers questions", "run", "m", "q.jsonl", "--top-k", 2),
+        ("does not apply to this model", "run", "m", "q.jsonl", "--top-k", 2),
         ("is for questions", "train", "texts.jsonl", "--false-answers", 0.1),
     ):
         assert message in call(*arguments, "-o", "out.jsonl", status=2)

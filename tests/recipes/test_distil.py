@@ -1,5 +1,6 @@
 """Distillation, from a teacher that is a small ONNX graph made here."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -186,3 +187,18 @@ def test_a_recipe_with_no_file_still_finds_the_usual_graph_and_sends_no_telemetr
     (place / "teacher/model.onnx").rename(place / "teacher/onnx/model.onnx")
     assert Encoder("teacher").read(["one two"]).states_TE.shape == (2, 24)
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+
+
+def test_a_recipe_with_no_new_key_has_the_identity_that_released_checkpoints_hold(place, monkeypatch):
+    def seen(path, identity):
+        identities.append(identity)
+        raise KeyboardInterrupt
+
+    identities = []
+    monkeypatch.setattr("amxsmall.recipes.distil.Checkpoint", seen)
+    assert main(["distil", "recipe.toml", "-o", "student"]) == 130
+    (identity,) = identities
+    files = b"".join((place / "teacher" / name).read_bytes() for name in ("model.onnx", "tokenizer.json"))
+    assert identity["teacher"] == hashlib.sha256(files).hexdigest()
+    assert identity.keys() == {"teacher", "passages", "student", "seed", "threads", "training"}
+    assert (len(identity["student"]), len(identity["training"])) == (3, 7)

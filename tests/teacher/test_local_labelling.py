@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from amxsmall import Classifier
 from amxsmall.cli.main import main
 from amxsmall.teacher import local_labelling
 from amxsmall.teacher.hub.heads import TaskTeacher
@@ -76,3 +77,16 @@ def test_a_servers_flag_is_refused(capsys, flags):
     with pytest.raises(SystemExit):
         main([*LABEL, "rows.jsonl", *flags])
     assert flags[0] in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("name", ["rows.jsonl", "rows.csv", "rows.parquet"])
+def test_train_learns_the_probabilities_and_reports_agreement(capsys, monkeypatch, name):
+    pytest.importorskip("pyarrow")
+    HubModel(Path("mixed"), "bert", "ForSequenceClassification", "xyz", positions=200).balance(TEXTS[::5])
+    assert main(["label", "corpus.txt", "--teacher", "mixed", "-o", name]) == 0
+    fit, given = Classifier.fit, {}
+    monkeypatch.setattr(Classifier, "fit", lambda *args, **named: given.update(named) or fit(*args, **named))
+    capsys.readouterr()
+    assert main(["train", name, "-o", "student", "--epochs", "1"]) == 0
+    assert "Agreement with the teacher, mixed" in capsys.readouterr().out
+    assert given["probabilities"] is not None

@@ -2,7 +2,7 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -16,7 +16,7 @@ from amxsmall.teacher.hub.tokenizer import HubTokenizer, Pieces
 
 DECIMALS = 4
 # Each family's dense layer over the first marker, its activation, and its output layer.
-_SEQUENCE_HEADS = {
+_SEQUENCE_HEADS: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray], str]] = {
     "bert": ("pooler.dense", np.tanh, "classifier"),
     "distilbert": ("pre_classifier", lambda x: np.maximum(x, 0), "classifier"),
 }
