@@ -22,7 +22,8 @@ FOUND = {
     "iban": [
         "GB82WEST12345698765432", "GB82 WEST 1234 5698 7654 32", "gb82 west 1234 5698 7654 32",
         "DE89 3704 0044 0532 0130 00", "FR14 2004 1010 0505 0001 3M02 606", "NO9386011117947",
-        "BE68-5390-0754-7034", "MT84 MALT 0110 0001 2345 MTLC AST0 01S",
+        "BE68-5390-0754-7034", "MT84 MALT 0110 0001 2345 MTLC AST0 01S", "nl 91 abna 0417 1643 00",
+        "DE89  3704  0044  0532  0130  00", "DE89.3704.0044.0532.0130.00",
     ],
     "ip_address": [
         "192.0.2.1", "203.0.113.255", "2001:db8::8a2e:370:7334", "2001:0DB8:0000:0000:0000:FF00:0042:8329",
@@ -34,6 +35,7 @@ FOUND = {
         "+1 202 555 0147 ext. 12", "202-555-0147x123", "+44 (0)20 7946 0958", "020 7946 0958", "07700900123",
         "+442079460958", "01 99 00 12 34", "01.99.00.12.34", "030/23125 123", "+91 98765 43210",
         "(11) 91234-5678", "13800138000", "+7 (495) 123-45-67", "٠٧٧٠٠٩٠٠١٢٣", "020 7946 0958 020 7946 0959",
+        "+44  20  7946  0958", "%2B442079460958",
     ],
     "address": [
         "221B Baker Street", "12 elm street", "1600 Pennsylvania Avenue NW, Washington, DC 20500",
@@ -51,6 +53,7 @@ HARMLESS = [
     "GB82WEST12345698765433", "999.1.1.1", "react@18.2.0", "version 1.2.3.4", "std::vector and x[1::2]",
     "00:1A:2B:3C:4D:5E", "5 miles down the road", "@ann said so", "550e8400-e29b-41d4-a716-446655440000",
     "pages 1421-1424", "in 1964 at St. John's", "AUTOCAD 11", "SKU-555-0123",
+    '"GET / HTTP/1.1" 200 2326', "Chrome/120.0.0.0", "ISBN 0306406152", "/dp/0306406152", "1.3.6.1.4.1.311",
 ]  # fmt: skip
 
 
@@ -88,6 +91,34 @@ def test_other_numbers_are_left():
 )
 def test_neighbours_neither_hide_a_match_nor_join_it(text, expected):
     assert found(text) == expected
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["to={}&n=1", "42,{},17", "Doe-{}", "{} 9am to 5pm", r'"a\n{}\tb"', r"\u003c{}\u003e", "q=my%20{}"],
+)
+def test_numbers_are_found_in_logs_and_tables(setting):
+    for label, written in [
+        *(("phone", number) for number in ("202-555-0147", "020 7946 0958", "07700900123")),
+        *((label, FOUND[label][0]) for label in ("card", "iban", "ip_address", "ssn")),
+    ]:
+        (span,) = found(setting.format(written))
+        assert span[0] == label and span[1].startswith(written)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("202 555 0147 202 555 0148", ["202 555 0147", "202 555 0148"]),
+        ("202-555-0147/202-555-0148,202-555-0149", ["202-555-0147", "202-555-0148", "202-555-0149"]),
+        ("mobile_no=612345678 and then msisdn=447700900123", ["612345678", "447700900123"]),
+        ("IBANDE89370400440532013000", ["DE89370400440532013000"]),
+        ("192.0.2.1.52144 > 192.0.2.2.443: DHCP release 192.0.2.3", ["192.0.2.1", "192.0.2.2", "192.0.2.3"]),
+        (r"CORP\tom@example.com", ["tom@example.com"]),
+    ],
+)
+def test_each_of_a_crowded_line_is_found(text, expected):
+    assert [written for _, written in found(text)] == expected
 
 
 def test_a_kind_that_is_not_wanted_does_not_pass_for_another():

@@ -18,16 +18,23 @@ _EMAIL = re.compile(
     re.X,
 )
 _AT = re.compile(r"@|%40|[\[(][aA][tT][\])]")
-_IBAN = re.compile(r"(?<![A-Za-z0-9])[A-Za-z]{2} ?[0-9]{2}(?=((?:[ -]?[A-Za-z0-9]){11,31}))")
+_IBAN = re.compile(
+    r"(?:(?<![A-Za-z0-9])|(?<=IBAN))[A-Za-z]{2} ?[0-9]{2}(?=((?:(?: {1,2}|[.-])?[A-Za-z0-9]){11,31}))"
+)
 _DIGIT_GROUPS = re.compile(
     r"(?<![A-Za-z0-9])(?<![0-9]\.)[0-9]++(?:(?: {1,2}| ?- ?|\.(?=[0-9]{4}\b))[0-9]++)*+"
 )
 _GROUP = re.compile(r"[A-Za-z0-9]+")
-_IPV4 = re.compile(r"(?<![A-Za-z0-9])(?<![0-9]\.)(?:[0-9]{1,3}\.){3}[0-9]{1,3}(?!\.?[0-9])")
+_IPV4 = re.compile(
+    r"(?<![A-Za-z0-9])(?<![0-9]\.)(?!0[0-9](?:\.[0-9]{2}){4})"  # Not a French phone number.
+    r"(?:[0-9]{1,3}\.){3}[0-9]{1,3}+(?=(?:\.[0-9]{2,5})?(?!\.?[0-9]))"  # tcpdump puts the port after a dot.
+)
 _IPV6 = re.compile(
     r"(?<![A-Za-z0-9])(?:[0-9A-Fa-f]{0,4}:){2,7}(?:[0-9]{1,3}(?:\.[0-9]{1,3}){3}|[0-9A-Fa-f]{0,4})"
 )
-_VERSION = re.compile(r"\b(?:version|ver\.?|release|section)[ :]{1,2}\Z", re.I)
+_VERSION = re.compile(
+    r"\b(?:(?:version|ver\.?|(?<!dhcp )release|section)[ :]{1,2}|(?:chrome|edg|opr)/)\Z", re.I
+)
 _SSN = re.compile(
     r"(?<![A-Za-z0-9])(?<![0-9][.-])(?!000|666)[0-9]{3}([-. ]?)(?!00)[0-9]{2}\1(?!0000)[0-9]{4}(?![.-]?[0-9])"
 )
@@ -61,7 +68,8 @@ def _is_iban(written: str) -> bool:
     groups = _GROUP.findall(written)
     plain = "".join(groups)
     # Past the bank's code, a group of small letters is the next word of the sentence.
-    if not 15 <= len(plain) <= 34 or any(group.isalpha() and not group.isupper() for group in groups[2:]):
+    account = groups[2 + (len(groups[0]) == 2) :]
+    if not 15 <= len(plain) <= 34 or any(group.isalpha() and not group.isupper() for group in account):
         return False
     if sum(map(str.isdigit, plain)) < 10:
         return False

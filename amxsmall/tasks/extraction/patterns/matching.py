@@ -29,6 +29,8 @@ BUILT_IN: dict[str, Callable[[str], Iterator[Edges]]] = {
 }
 # Full-width ASCII, the dashes and blanks of typesetting, and the digits of other scripts.
 _LOOKALIKE = re.compile(r"[\uff01-\uff5e\u2010-\u2013\u2212\xa0\u2007\u2009\u202f\u3000]|[^\D0-9]")
+# In a log, the letter or digit that ends an escape would seem to be joined to the number after it.
+_ESCAPE = re.compile(r"\\[nrt]|\\u00[0-3][0-9A-Fa-f]|(?<![0-9])%(?:0[9AD]|2[02CF]|3[ABD])", re.I)
 _DIGIT = re.compile("[0-9]")
 _UNCLAIMED = re.compile(b"\0+")
 _WORDS = re.compile(r"\w(?:.*\w)?", re.S)
@@ -45,6 +47,8 @@ def built_in_spans(text: str, labels: Collection[str]) -> list[Span]:
         if found := list(BUILT_IN[label](text)):
             spans += [(start, end, label) for start, end in found if label in labels]
             text = _masked(text, found)
+        if label == "email":  # Not sooner, or CORP\tom@example.com would keep its t.
+            text = _ESCAPE.sub(lambda match: "\0" * len(match[0]), text)
     return spans
 
 
