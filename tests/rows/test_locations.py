@@ -36,9 +36,9 @@ def small_requests(monkeypatch):
 
 @pytest.fixture(params=["memory", "s3"])
 def bucket(request, monkeypatch):
-    if request.param == "memory":
-        yield "memory://bucket"
-        fsspec.filesystem("memory").rm("/bucket", recursive=True)
+    if request.param == "memory":  # One store serves the whole process, and keeps the folders of other tests.
+        yield "memory://locations"
+        fsspec.filesystem("memory").rm("/locations", recursive=True)
         return
     pytest.importorskip("s3fs")
     server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
