@@ -145,8 +145,9 @@ def _read_layout(stream: TextStream, path: str, format: str | None, options: Rea
     if format in ("document", "folders"):
         return (Document if format == "document" else FiledDocument)(path, options)
     # Among lines that end in LF a lone CR is text, as it is to wc and sed. CR CR LF is a CRLF written twice.
-    before, lf, _ = stream.peek(BLOCK_SIZE).partition("\n")
-    stream.cr_ends_lines = not lf or before.endswith("\r\r")
+    # An LF that only ends the file tells nothing, since editors add one.
+    before, _, after = stream.peek(BLOCK_SIZE + 1).partition("\n")
+    stream.cr_ends_lines = not after or before.endswith("\r\r")
     return (FastText if format == "fasttext" else Lines)(path, options, cr_ends_lines=stream.cr_ends_lines)
 
 

@@ -39,8 +39,9 @@ NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 # Files that describe a data set, or that a run left beside its output.
 _PAPERWORK = re.compile(
-    r"(readme|licen[cs]e|copying|notice|changelog|citation|manifest|checksums?|(md5|sha\d+)sums?)"
-    r"([-_.][a-z]+)?(\.(txt|json|md))?|manifest\.(csv|tsv|jsonl)"
+    # LICENSE-MIT.txt is paperwork, but license_plates.txt and citation_train.json are data.
+    r"(licen[cs]e|copying|notice|changelog|citation|manifest|checksums?|(md5|sha\d+)sums?"
+    r"|(readme|(?-i:LICEN[CS]E|COPYING|NOTICE))([-_.][a-z]+)?)(\.(txt|json|md))?|manifest\.(csv|tsv|jsonl)"
     r"|(dataset_(infos?|dict)|dataset-metadata|datapackage|metadata|state|stats)\.json|.*\.rejects\.jsonl"
     r"|~\$.*",  # Excel's lock on an open workbook.
     re.IGNORECASE,

@@ -307,6 +307,18 @@ def test_a_folder_gives_its_data_once(save, tmp_path, caplog):
     assert len(list(read_rows(["in", "in/manifest.json"]))) == 3
 
 
+def test_data_may_begin_with_the_name_of_paperwork(save):
+    data = ["in/citation_train.json", "in/license_plates.txt", "in/notice-board.txt"]
+    for name in *data, "in/LICENSE-MIT.txt", "in/readme_zh.txt", "in/license.txt":
+        save(name, '{"text": "a"}')
+    assert [row.place for row in read_rows("in")] == [f"{name}:1" for name in data]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_lines_that_end_in_cr_with_an_lf_to_end_the_file(read, end):
+    assert read("a.txt", "a\rb\rc" + end) == [{"text": text} for text in "abc"]
+
+
 def test_an_archive_is_never_read_as_text(read, monkeypatch):
     packed = gzip.compress(CLEAN.encode())
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(packed)))
