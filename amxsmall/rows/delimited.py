@@ -128,4 +128,15 @@ class Delimited(Quoted):
             return False
         if len(self.header) == 1:
             return votes < 0
-        return self._is_often_joined or not any(self.delimiter + " " in cell for cell in cells)
+        if self._is_often_joined:
+            return True
+        is_prose = any(self.delimiter + " " in cell for cell in cells)
+        return not is_prose and (votes < 0 or len(lines) == 1 or self._are_alike(lines))
+
+    def _are_alike(self, lines: Sequence[str]) -> bool:
+        """As rows are, with blanks and numbers in the same columns, and the lines of a letter are not."""
+        first, last = (self._split(line)[: len(self.header)] for line in (lines[0], lines[-1]))
+        return all(
+            (bool(above), above.isdecimal()) == (bool(below), below.isdecimal())
+            for above, below in zip(first, last, strict=True)
+        )

@@ -30,6 +30,8 @@ SAMPLE_CHARACTERS = 1 << 17
 SAMPLE_RECORDS = 50
 UNNAMED_CHARACTERS = 1 << 22  # How far to look for a value in a last column that has no name.
 USUAL_FIELDS = (*TEXT_FIELDS, *PASSAGE_FIELDS, *PROMPT_FIELDS)
+OTHER_USUAL_FIELDS = ("id", "label", "labels", "category", "class", "intent", "topic", "name", "description")
+NOTE_MARKS = ("#", "```", "~~~")  # A comment, or the fence around a table that was copied from a chat.
 
 Records = dict[int, list[str]]  # The cells of each record that is not blank, by its line.
 
@@ -175,27 +177,39 @@ def _header_line(records: Records) -> tuple[int, int | None]:
         return first, None if is_named else _second_header(records)
 
     top = {line: cells for line, cells in records.items() if line <= min(full, default=line)}
-    wide = [line for line, cells in top.items() if len(cells) >= width and sum(map(bool, cells)) > 1]
+    wide = [
+        line
+        for line, cells in top.items()
+        if len(cells) >= width and sum(map(bool, cells)) + _is_over_an_index(line, records) > 1
+    ]
     signs = {line: _signs_of_header(line, records) for line in wide if line != first}
     best = max(signs, key=lambda line: signs[line], default=first)
     if best == first or signs[best] < 0:
         return first, None
+    has_usual_name = names_a_text(records[best], OTHER_USUAL_FIELDS)
     if first in wide:  # As likely as not, a header with a gap.
-        if signs[best] >= 2 and best in _after_gaps(records) and not is_named:
+        is_sure = signs[best] >= 2 and best in _after_gaps(records)
+        is_better_named = has_usual_name and not names_a_text(records[first], OTHER_USUAL_FIELDS)
+        if (is_sure or (signs[best] >= 1 and is_better_named)) and not is_named:
             return best, None
         return first, best if signs[best] >= 1 + is_named else None
     if is_named and not names_a_text(records[best]):
         return first, None
     is_padded_name = is_named and len(records[first]) >= width
     is_like_a_name = is_padded_name or re.fullmatch("[a-z0-9_]+", records[first][0]) is not None
-    return best, None if signs[best] >= 1 + is_like_a_name else first
+    is_a_note = len(records[first]) < width and records[first][0].startswith(NOTE_MARKS)
+    return best, None if signs[best] + is_a_note + has_usual_name >= 1 + is_like_a_name else first
 
 
 def _signs_of_header(line: int, records: Records) -> int:
     """How much more like a header than like a row this line is."""
     cells, below = records[line], _below(line, records)
     columns = [(cell, _column(cells, below, index)) for index, cell in enumerate(cells) if cell.strip()]
-    stands_out = not any(map(is_sentence, cells)) and any(_stands_out(*x) for x in columns if x[1])
+    if any(map(is_sentence, cells)):  # Most likely a row, but a survey has its questions for names.
+        over_numbers = [cell for cell, values in columns if values and all(map(_is_number, values))]
+        stands_out = bool(over_numbers) and not any(map(_is_missing, over_numbers))
+    else:
+        stands_out = _is_over_an_index(line, records) or any(_stands_out(*x) for x in columns if x[1])
     blends_in = any(
         cell in values or (_is_number(cell) and any(map(_is_number, values))) for cell, values in columns
     )
@@ -208,6 +222,17 @@ def _stands_out(cell: str, values: list[str]) -> bool:
         return False
     are_labels = 4 * len(set(values)) <= len(values) and cell not in values
     return are_labels or all(map(_is_number, values)) or 2 * sum(map(is_sentence, values)) > len(values)
+
+
+def _is_over_an_index(line: int, records: Records) -> bool:
+    """pandas and R leave a blank over the column in which they number the rows."""
+    index = [cells[0] for cells in _below(line, records)]
+    is_numbered = bool(index) and all(map(str.isdecimal, index)) and len(set(index)) == len(index)
+    return is_numbered and not records[line][0]
+
+
+def _is_missing(cell: str) -> bool:
+    return fold(cell) in ("-", "?", "na", "n/a", "nan", "none", "null", "unknown")
 
 
 def _second_header(records: Records) -> int | None:

@@ -139,6 +139,10 @@ def test_quotes_that_first_turn_up_far_into_a_file(read):
         ('id\ttext\n1\t"Hi"\n2\t"so"\n', ["Hi", "so"]),
         ('id\ttext\n1\t5" nail\n2\t6" nail\n3\t"two\nlines"\n', ['5" nail', '6" nail', "two\nlines"]),
         ('text,label\n"Hi, you\nbye",a\n', ["Hi, you\nbye"]),
+        ('text,label\n"Hi,\nthanks",a\n', ["Hi,\nthanks"]),
+        ('id,text\n1,"Hi\nThanks,"\n', ["Hi\nThanks,"]),
+        ('id,text\n1,"Hi\nIt cost 1,000"\n', ["Hi\nIt cost 1,000"]),
+        ('id;text\n1;"Hallo\nDanke ;)"\n', ["Hallo\nDanke ;)"]),
     ],
 )
 def test_other_programs_quote_other_cells(read, content, expected):
@@ -203,6 +207,29 @@ def test_a_title_is_passed_over_only_for_a_plain_header(read, caplog):
     with pytest.raises(DataError, match=r"line 1 or 2.*--header-line"):
         read("a.csv", "Orders,\nwords,kind\nhi,you\n")
     assert read("a.csv", "By,shop,\n,,\nid,text,n\n1,hi,2\n") == [{"id": "1", "text": "hi", "n": "2"}]
+
+
+@pytest.mark.parametrize("mark", ",;\t")
+@pytest.mark.parametrize(
+    ("title", "names", "rows"),
+    [
+        ("May export", ["", "Feedback"], [["0", "late"], ["1", "wet"]]),
+        ("May export", ["", "0", "1"], [["7", "late", "bad"], ["3", "dry", "good"]]),
+        ("Survey", ["What did you think of us?", "Stars"], [["late", "1"], ["dry", "5"]]),
+        ("Our labels", ["label", "notes"], [["even", "Halves"], ["odd", "Does not"]]),
+        ("Report,May,", ["id", "Feedback", "Team"], [["1", "late", "a"], ["2", "dry", "b"]]),
+        ("# exported in May", ["words", "kind"], [["hi", "you"]]),
+        ("```csv", ["words", "kind"], [["hi", "you"]]),
+    ],
+)
+def test_a_title_above_a_header_that_names_no_text(read, mark, title, names, rows):
+    expected = [dict(zip(names, row, strict=True)) for row in rows]
+    assert read("a.csv", title.replace(",", mark) + "\n" + joined((names, rows), mark)) == expected
+
+
+def test_a_missing_number_does_not_make_a_row_a_header(read):
+    rows = "it came a week late,n/a,x\nit came on the day,5,y\n"
+    assert len(read("a.csv", "words,stars,\n" + rows)) == 2
 
 
 def test_a_header_that_comes_again_is_no_row(read, caplog):
