@@ -29,6 +29,7 @@ from amxsmall.stages.chain import Chain
 from amxsmall.stages.filtering import UnknownField, any_field
 from amxsmall.stages.models import NamedModel
 from amxsmall.stages.pipeline import Pipeline, given_options
+from amxsmall.stages.redaction import Redaction
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +90,17 @@ class Plan:
             for target in output.targets:
                 target.columns = chain.keep
         self.identity = _identity(self.job, everything, settings)
+        _warn_of_unread_fields(chain, sample)
+
+
+def _warn_of_unread_fields(chain: Chain, sample: Sequence[Row]) -> None:
+    for stage in chain.stages:
+        if isinstance(stage, Redaction) and (unread := stage.unread(map(chain.narrowed, sample))):
+            log.warning(
+                "--redact does not search %s: only copies of what it finds elsewhere are removed there. "
+                "Have fields searched with a --text for each, or leave them out with --keep.",
+                ", ".join(map(repr, unread[:10])) + (" and more" if unread[10:] else ""),
+            )
 
 
 def _settle(pipeline: Pipeline, split_by: str | None, sample: Sequence[Row]) -> tuple[Chain, str | None]:

@@ -21,6 +21,8 @@ _LETTER = r"[^\W_\u0e00-\U0010ffff]"
 _WORD = re.compile(rf"{_LETTER}+|\S")
 _INSIDE_A_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}")
 _JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"(?P<colon>\s*:)?')
+_PART_OF_A_NAME = re.compile(r"\w+(?:['’-]\w+)*")
+PERSON_LABELS = ("person", "per")
 SHORTEST_COPY = 3  # A shorter string, such as "2", is more likely a coincidence.
 
 
@@ -59,6 +61,17 @@ class Redaction(Stage):
     def identity(self) -> dict[str, Any]:
         return {self.title: True}
 
+    def unread(self, sample: Iterable[Row]) -> list[str]:
+        """The fields of these rows that hold text in which no model looks for spans."""
+        read = {name for inputs in self.spans.values() for name in inputs.text}
+        names = (
+            name
+            for row in sample
+            for name, value in row.fields.items()
+            if name not in read and isinstance(value, str | dict | list) and value
+        )
+        return list(dict.fromkeys(names))
+
     def apply(self, batch: Batch, tally: Tally) -> Batch:
         for at in batch.kept + batch.dropped:
             row = batch.rows[at]
@@ -93,7 +106,8 @@ class _Eraser:
                     start, end = max(span["start"] - offset, 0), min(span["end"] - offset, len(text))
                     if start < end:
                         self._found[text].append(Cut(start, end, span["label"]))
-                        self._remember(text[start:end].strip(), span["label"])
+                        for string in _spellings(text[start:end].strip(), span["label"]):
+                            self._remember(string, span["label"])
 
     def value(self, value: Any) -> Any:
         """The value itself, if nothing in it changes."""
@@ -174,6 +188,16 @@ class _Eraser:
             for _, offset, text in inputs.parts(self.fields)
             for start, end, label in self._cuts(text)
         ]
+
+
+def _spellings(string: str, label: str) -> list[str]:
+    """The forms in which the rest of a row may repeat a span."""
+    # One word in another case may be another word, as "Will" is.
+    forms = [string] if string.isalpha() else [string, string.lower(), string.upper(), string.title()]
+    if str(label).lower() in PERSON_LABELS:
+        # A surname stands alone elsewhere, and a span may have taken a word too many.
+        forms += [part for part in _PART_OF_A_NAME.findall(string) if not part.islower()]
+    return forms
 
 
 def _merged(cuts: Iterable[Cut]) -> list[Cut]:

@@ -175,6 +175,15 @@ def test_redaction_changes_only_the_strings_of_a_json_row(tmp_path):
     assert (tmp_path / "out.jsonl").read_text().startswith(expected)
 
 
+def test_redaction_names_the_written_fields_that_it_does_not_search(tmp_path, caplog):
+    rows = write_rows(tmp_path / "in.jsonl", [{"id": 1, "text": "Ann", "email": "bo@example.com"}])
+    run(rows, tmp_path / "kept.jsonl", Finder(), redact=True, keep=["id", "text"])
+    run(rows, tmp_path / "read.jsonl", Finder(), redact=True, text=["text", "email"])
+    assert "does not search" not in caplog.text
+    run(rows, tmp_path / "all.jsonl", Finder(), redact=True)
+    assert "--redact does not search 'email':" in caplog.text
+
+
 def test_a_dropped_row_needs_no_text(tmp_path):
     (tmp_path / "in.jsonl").write_text('{"text": "a", "ok": true}\n{ }\n')
     run(tmp_path / "in.jsonl", "-", where="ok", dropped=tmp_path / "rest.jsonl")

@@ -85,6 +85,12 @@ def test_what_is_removed_goes_from_the_whole_row():
     assert fields["meta"]["to"][0] == "Ann Lee"
 
 
+def test_a_name_goes_in_another_case_and_in_parts():
+    fields = {"text": "ask Ann Lee Today", "to": ["Ann Lee", "Mr Lee", "ANN LEE TODAY", "Leeds", "the lee"]}
+    (row,) = Pipeline(toy(Finder(label="PER")), redact=True).apply([fields]).rows
+    assert row["to"] == ["[PER] [PER]", "Mr [PER]", "[PER]", "Leeds", "the lee"]
+
+
 def test_joined_fields_and_dropped_rows_are_redacted():
     rows = [{"title": "by Ann", "body": "for Bob Ray"}]
     settings = {"text": ["title", "body"], "where": "not title", "redact": True, "keep_dropped": True}
