@@ -15,6 +15,7 @@ _HEADER_OF_FIELD = {
     "content_language": "WARC-Identified-Content-Language",
 }
 WET_COLUMNS = ("text", *_HEADER_OF_FIELD)
+OVERRUN = "the text runs past its Content-Length, as when the file's line ends have been converted"
 
 
 def read_wet(chunks: Iterator[bytes], path: str) -> Iterator[Row | Reject]:
@@ -22,9 +23,16 @@ def read_wet(chunks: Iterator[bytes], path: str) -> Iterator[Row | Reject]:
     warcio, failures = import_extra("warcio", "warc"), import_extra("warcio.exceptions", "warc")
     number = 1
     try:
-        for record in warcio.ArchiveIterator(ChunkReader(chunks), no_record_parse=True):
+        for record in (records := warcio.ArchiveIterator(ChunkReader(chunks), no_record_parse=True)):
             if record.rec_type != "warcinfo":
-                yield _page(record, f"{path}:{number}")
+                page, n_overruns = _page(record, f"{path}:{number}"), records.err_count
+                try:
+                    records.read_to_end()
+                except DamagedArchive:  # The damage lies after this page.
+                    yield page
+                    number += 1
+                    raise
+                yield page if records.err_count == n_overruns else Reject(page.place, OVERRUN)
             number += 1
     except DamagedArchive as error:
         yield Reject(f"{path}:{number}", str(error))

@@ -348,3 +348,6 @@ def test_wet(read):
     odd = read("a.wet", warc_record("conversion", b"\xff") + warc_record("response", b"a") + records[4])
     assert "utf-8" in odd[0] and "response" in odd[1] and odd[2] == rows[3]
     assert "not a WARC record" in read("a.wet", "some text\n")[0]
+    converted = warc_record("conversion", b"one\ntwo\nthree").replace(b"o\nt", b"o\r\nt")
+    overrun, last = read("a.wet", converted + records[4])
+    assert overrun.startswith("a.wet:1: the text runs past its Content-Length") and last == rows[3]
