@@ -43,7 +43,7 @@ def within(item: Any, whole: Any) -> bool:
     if not isinstance(whole, list | dict):
         return False
     items = listed if isinstance(listed := unpacked(item), list) else [item]
-    return any(equal(_label(one), _label(member)) for one in items for member in whole)
+    return any(equal(label_of(one), label_of(member)) for one in items for member in whole)
 
 
 def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
@@ -108,7 +108,7 @@ def _is_null(value: Any) -> bool:
     return value is None or value == "" or value != value
 
 
-def _label(member: Any) -> Any:
+def label_of(member: Any) -> Any:
     return member.get("label") if isinstance(member, dict) else member
 
 

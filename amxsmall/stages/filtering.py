@@ -14,7 +14,7 @@ from typing import Any, Self
 from amxsmall.errors import DataError, UsageError
 from amxsmall.rows.fields import choose_field, fold
 from amxsmall.rows.row import Row
-from amxsmall.stages.comparing import ORDERINGS, as_number
+from amxsmall.stages.comparing import ORDERINGS, as_number, label_of
 from amxsmall.stages.conditions import Comparison, Condition, Field
 from amxsmall.stages.stage import Batch, Stage, Tally, most_first
 from amxsmall.tasks.shared.annotation import FieldKind
@@ -77,6 +77,15 @@ class Filter(Stage):
                 )
         return {name: texts for name, texts in wanted.items() if texts}
 
+    @cached_property
+    def _wanted_members(self) -> list[tuple[str, str]]:
+        """Each field that a text is looked for in, with that text."""
+        return [
+            (self.names[one.right.name], one.left)
+            for one in self.condition.comparisons()
+            if one.operator in ("in", "not in") and isinstance(one.left, str) and isinstance(one.right, Field)
+        ]
+
     def _count_near_misses(self, batch: Batch, tally: Tally) -> None:
         """ "EN " is not "en", but whoever meant it to be should hear of it."""
         for name, texts in self._wanted_texts.items():
@@ -85,6 +94,12 @@ class Filter(Stage):
             for value in found.keys() - texts:
                 if len(value) <= longest and (text := meant.get(_loose(value))):
                     tally.label_counts[text] += found[value]
+        for name, text in self._wanted_members:
+            loose = _loose(text)
+            for value in batch.values(batch.kept, name):
+                members = list(map(label_of, value)) if isinstance(value, list) else []
+                if text not in members and any(isinstance(x, str) and _loose(x) == loose for x in members):
+                    tally.label_counts[text] += 1
 
     def _holds(self, batch: Batch, at: int) -> bool:
         try:

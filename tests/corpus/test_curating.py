@@ -184,6 +184,14 @@ def test_redaction_names_the_written_fields_that_it_does_not_search(tmp_path, ca
     assert "--redact does not search 'email':" in caplog.text
 
 
+def test_a_label_that_is_looked_for_in_the_wrong_case_is_reported(tmp_path, caplog):
+    rows = write_rows(tmp_path / "in.jsonl", [{"text": "Ann and Bob"}, {"text": "nobody"}])
+    run(rows, tmp_path / "right.jsonl", Finder(), where='"NAME" not in predicted_spans')
+    assert "differ" not in caplog.text
+    run(rows, tmp_path / "wrong.jsonl", Finder(), where='"name" not in predicted_spans')
+    assert "1 of the rows differ from 'name' only in case" in caplog.text
+
+
 def test_a_dropped_row_needs_no_text(tmp_path):
     (tmp_path / "in.jsonl").write_text('{"text": "a", "ok": true}\n{ }\n')
     run(tmp_path / "in.jsonl", "-", where="ok", dropped=tmp_path / "rest.jsonl")
