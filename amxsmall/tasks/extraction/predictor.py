@@ -15,7 +15,13 @@ from amxsmall.errors import UsageError
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.folder import Stored
 from amxsmall.model.network import Network
-from amxsmall.tasks.extraction.patterns.matching import BUILT_IN, built_in_spans, expression_spans, settled
+from amxsmall.tasks.extraction.patterns.matching import (
+    BUILT_IN,
+    built_in_spans,
+    expression_spans,
+    settled,
+    with_line_breaks,
+)
 from amxsmall.tasks.extraction.scores import span_scores
 from amxsmall.tasks.extraction.sections import Sections
 from amxsmall.tasks.extraction.span_finder import SpanFinder, TagScores
@@ -120,7 +126,9 @@ class SpanPredictor(Predictor):
         if chosen.isdisjoint(self.tagging.labels):
             found, tokens = [{} for _ in texts], 0
         else:
-            found, tokens = self._tag(texts, options)
+            found, tokens = self._tag(
+                list(map(with_line_breaks, texts)) if self._built_in else texts, options
+            )
         if not chosen.issuperset(self.tagging.labels):
             found = [{span: chance for span, chance in spans.items() if span[2] in chosen} for spans in found]
         built_in = self._built_in & chosen

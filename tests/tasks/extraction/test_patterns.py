@@ -53,7 +53,8 @@ HARMLESS = [
     "GB82WEST12345698765433", "999.1.1.1", "react@18.2.0", "version 1.2.3.4", "std::vector and x[1::2]",
     "00:1A:2B:3C:4D:5E", "5 miles down the road", "@ann said so", "550e8400-e29b-41d4-a716-446655440000",
     "pages 1421-1424", "in 1964 at St. John's", "AUTOCAD 11", "SKU-555-0123",
-    '"GET / HTTP/1.1" 200 2326', "Chrome/120.0.0.0", "ISBN 0306406152", "/dp/0306406152", "1.3.6.1.4.1.311",
+    '"GET /contact HTTP/1.1" 200 2326', "Chrome/120.0.0.0", "ISBN 0306406152", "/dp/0306406152",
+    "1.3.6.1.4.1.311",
 ]  # fmt: skip
 
 

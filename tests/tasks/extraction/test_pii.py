@@ -41,3 +41,8 @@ def test_it_shares_its_weights_and_a_copy_stands_alone(tmp_path):
     config.write_text(json.dumps(json.loads(config.read_text()) | {"built_in_patterns": ["passport"]}))
     with pytest.raises(ModelError, match="no pattern 'passport'"):
         amxsmall.load(tmp_path / "copy")
+
+
+def test_a_name_is_found_after_an_escaped_line_break():
+    (spans,) = amxsmall.load("pii").predict([r'{"msg": "The payment failed.\r\nPeter Novak\nSales"}'])
+    assert "Peter Novak" in [span["text"] for span in spans]

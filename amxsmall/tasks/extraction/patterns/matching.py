@@ -31,6 +31,7 @@ BUILT_IN: dict[str, Callable[[str], Iterator[Edges]]] = {
 _LOOKALIKE = re.compile(r"[\uff01-\uff5e\u2010-\u2013\u2212\xa0\u2007\u2009\u202f\u3000]|[^\D0-9]")
 # In a log, the letter or digit that ends an escape would seem to be joined to the number after it.
 _ESCAPE = re.compile(r"\\[nrt]|\\u00[0-3][0-9A-Fa-f]|(?<![0-9])%(?:0[9AD]|2[02CF]|3[ABD])", re.I)
+_ESCAPED_BREAKS = re.compile(r"(?:\\[nrt])++(?![a-z])")  # Not CORP\tom.
 _DIGIT = re.compile("[0-9]")
 _UNCLAIMED = re.compile(b"\0+")
 _WORDS = re.compile(r"\w(?:.*\w)?", re.S)
@@ -50,6 +51,11 @@ def built_in_spans(text: str, labels: Collection[str]) -> list[Span]:
         if label == "email":  # Not sooner, or CORP\tom@example.com would keep its t.
             text = _ESCAPE.sub(lambda match: "\0" * len(match[0]), text)
     return spans
+
+
+def with_line_breaks(text: str) -> str:
+    """Of the same length, with real breaks for a log's escaped ones, which would hide the name after them."""
+    return _ESCAPED_BREAKS.sub(lambda match: "\n".rjust(len(match[0])), text) if "\\" in text else text
 
 
 def expression_spans(text: str, expressions: Iterable[tuple[str, re.Pattern[str]]]) -> list[Span]:

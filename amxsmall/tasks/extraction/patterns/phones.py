@@ -53,10 +53,8 @@ _OTHER_NUMBER = re.compile(
     """,
     re.X,
 )
-_BEFORE_OTHER = re.compile(
-    r"(?:[A-Za-z$€£¥#_=]|[0-9],|[$€£¥] |[A-Za-z0-9][/-]|\b(?i:is[bs]n|pp\.):? "
-    r'|/[0-9]\.[0-9]" )\Z'  # The status and size in a web server's log.
-)
+_BEFORE_OTHER = re.compile(r"(?:[A-Za-z$€£¥#_=]|[0-9],|[$€£¥] |[A-Za-z0-9][/-]|\b(?i:is[bs]n|pp\.):? )\Z")
+_BEFORE_STATUS = ('HTTP/1.0" ', 'HTTP/1.1" ', 'HTTP/2.0" ')  # And the size, in a web server's log.
 _AFTER_OTHER = re.compile(r"[A-Za-z%_]|,[0-9]{2,3}\b(?![ .-][0-9])| ?[$€£¥]")
 _DIGITS = re.compile(r"[0-9]+")
 _PART = re.compile(r"[^ /]+")
@@ -100,7 +98,7 @@ def _is_phone(text: str, start: int, end: int, number: str) -> bool:
     digits = sum(map(len, groups))
     if digits < LEAST_DIGITS or (digits > MOST_DIGITS and " " not in number):
         return False
-    if sum(len(group) == 1 for group in groups) > 3:
+    if sum(len(group) == 1 for group in groups) > 3 or text.endswith(_BEFORE_STATUS, 0, start):
         return False
     if number.startswith(("+", "(+")) and not re.fullmatch(r"\+[0-9]{1,3}\.[0-9]{1,8}", number):
         return True
