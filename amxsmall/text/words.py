@@ -27,6 +27,7 @@ _IDEOGRAPH, _UNSPACED, _LETTER, _SIGN, _BLANK = range(2, 7)
 _UNSPACED_SCRIPTS = ("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 _SEED, _GRAM_SEED = np.uint64(0x243F6A8885A308D3), np.uint64(0x13198A2E03707344)
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_HIGH_BITS = np.uint64(0x8080808080808080)
 _SPACE = ord(" ")
 _ASCII = np.arange(128, dtype=np.uint32)
 
@@ -79,10 +80,14 @@ def _decode(utf8: np.ndarray, position: Any) -> tuple[Any, Any]:
 
 @kernel
 def _append_wide_codes(utf8: np.ndarray, codes: np.ndarray, count: int) -> int:
-    for position in range(len(utf8)):
-        if utf8[position] >= 0xC0:
-            codes[count] = _decode(utf8, position)[0]
-            count += 1
+    """Eight bytes of ASCII are passed over at once. The bytes left over at the end are padding."""
+    eights = utf8[: len(utf8) // 8 * 8].view(np.uint64)
+    for number in range(len(eights)):
+        if eights[number] & _HIGH_BITS:
+            for position in range(8 * number, 8 * number + 8):
+                if utf8[position] >= 0xC0:
+                    codes[count] = _decode(utf8, position)[0]
+                    count += 1
     return count
 
 
