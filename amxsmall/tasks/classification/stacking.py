@@ -4,7 +4,7 @@ All of it is fitted on validation rows, which neither tier has seen.
 """
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from amxsmall.tasks.classification.labels import Labels
 from amxsmall.tasks.lexical.openings import Stage, never_sure, read_in_stages
 from amxsmall.tasks.lexical.word_model import WordModel
 from amxsmall.tasks.shared.calibration import fit_weights
+from amxsmall.tasks.shared.details import check_finite
 from amxsmall.text.tokens import Tokenizer
 
 MOST_COST = 0.002  # The accuracy that may go by skipping the network, and again by stopping it early.
@@ -85,8 +86,7 @@ class Stacking:
     sureness: float | None = None  # The network stops reading above this margin times Stage.steadiness.
 
     def __post_init__(self) -> None:
-        if not np.isfinite([value for value in astuple(self) if value is not None]).all():
-            raise ValueError("the stacking weights must be finite numbers")
+        check_finite(self, "the stacking weights")
 
     @classmethod
     def fit(cls, labels: Labels, evidence: Evidence) -> Self:

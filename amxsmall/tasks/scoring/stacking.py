@@ -5,12 +5,13 @@ All of it is fitted on validation rows, and all of it is in standard units: see 
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from amxsmall.tasks.lexical.openings import Stage
+from amxsmall.tasks.shared.details import check_finite
 
 PRIOR_ROWS = 2.0  # How hard the usual weights pull. The two branches agree so well that few rows cannot tell.
 MOST_FLIPPED = 0.01  # Rows that the cascade may put across a cutoff, as a share of its rarer side.
@@ -52,8 +53,7 @@ class Stacking:
     sureness: float | None = None  # The network stops reading above this distance times Stage.steadiness.
 
     def __post_init__(self) -> None:
-        if not np.isfinite([value for value in astuple(self) if value is not None]).all():
-            raise ValueError("the stacking weights must be finite numbers")
+        check_finite(self, "the stacking weights")
 
     @classmethod
     def fit(

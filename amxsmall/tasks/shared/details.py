@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import astuple
 from math import isfinite
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
@@ -21,6 +22,12 @@ def read_detail(stored: Stored, key: str, kind: type[T]) -> T:
         if name not in declared or not _is_of(value, declared[name]):
             raise ValueError(f"{key}.{name} cannot be {value!r:.40}")
     return kind(**table)
+
+
+def check_finite(numbers: Any, name: str) -> None:
+    """`numbers` is a dataclass, whose fields may also be None."""
+    if not all(value is None or isfinite(value) for value in astuple(numbers)):
+        raise ValueError(f"{name} must be finite numbers")
 
 
 def check_labels(names: Sequence[Any]) -> None:
