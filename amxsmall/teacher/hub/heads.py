@@ -1,6 +1,5 @@
 """A classifier, regressor or token tagger from the hub, answering in the fields that `train` reads."""
 
-import hashlib
 import unicodedata
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -10,9 +9,11 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from amxsmall.errors import ModelError
+from amxsmall.files import file_digest
 from amxsmall.teacher.hub.bert import Bert
 from amxsmall.teacher.hub.repository import Repository
 from amxsmall.teacher.hub.tokenizer import HubTokenizer, Pieces
+from amxsmall.teacher.journal import digest
 
 DECIMALS = 4
 # Each family's dense layer over the first marker, its activation, and its output layer.
@@ -51,10 +52,8 @@ class TaskTeacher:
         self._window = self.body.max_tokens - self.pieces.markers
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(f"{self.labels} {self.is_multi_label} {self.pieces.to_json()}".encode())
-        for path in self.body.files:
-            digest.update(path.read_bytes())
-        return digest.hexdigest()
+        weights = [file_digest(path) for path in self.body.files]
+        return digest([self.labels, self.is_multi_label, self.pieces.to_json(), weights])
 
     def answer(self, texts: Sequence[str]) -> list[dict[str, Any]]:
         """A text that is longer than the model's limit is read in windows, all of it."""
