@@ -17,7 +17,7 @@ from amxsmall.model.language import LanguageModel
 from amxsmall.model.scoring import batches_of
 from amxsmall.recipes.mix.source import WeightedSource
 from amxsmall.recipes.pretrain import Pretraining, pretrain
-from amxsmall.recipes.pretrain_recipe import Budget, Phase, PretrainRecipe, Shape, Training
+from amxsmall.recipes.pretrain_recipe import Budget, NextTokenTraining, Phase, PretrainRecipe, Shape
 from amxsmall.recipes.work import once
 
 TOKENS = 12_345_000  # Just what the budget rule asks for these experts.
@@ -36,7 +36,7 @@ DENSE = PretrainRecipe(
         window=64,
     ),
     # Muon does not reach experts, so it would favour the dense model.
-    Training(
+    NextTokenTraining(
         document_tokens=512,
         optimiser="adamw",
         learning_rate=0.008,

@@ -19,7 +19,7 @@ from amxsmall.model import network
 from amxsmall.model.config import Experts
 from amxsmall.model.routing import Blocks, Route, choose
 from amxsmall.recipes.mix.source import WeightedSource
-from amxsmall.recipes.pretrain_recipe import Budget, Phase, PretrainRecipe, Shape, Training
+from amxsmall.recipes.pretrain_recipe import Budget, NextTokenTraining, Phase, PretrainRecipe, Shape
 
 RNG = np.random.default_rng(0)
 
@@ -41,7 +41,7 @@ def main() -> None:
         Budget(100_000_000),
         (Phase("all", (WeightedSource(path="pretrain/oanc"),)),),
         Shape("paper"),
-        Training(batch_tokens=args.batch_tokens, document_tokens=2048, optimiser="adamw"),
+        NextTokenTraining(batch_tokens=args.batch_tokens, document_tokens=2048, optimiser="adamw"),
     )
     recipes = {"dense": dense}
     for count in (8, 128):

@@ -20,7 +20,7 @@ from numba.core.dispatcher import Dispatcher
 from speed import training
 
 from amxsmall.autograd import no_grad
-from amxsmall.model.chunks import Chunks, runs
+from amxsmall.model.chunks import Chunks, batch_by_size
 from amxsmall.model.network import Network
 from amxsmall.tasks.shared.predictor import BATCH_TOKENS
 
@@ -57,7 +57,7 @@ def show(title: str, work: timing.Work, rounds: int) -> None:
 
 def read(network: Network, chunks: Chunks, batch_tokens: int) -> None:
     with no_grad():
-        for chosen in runs(chunks.rows, batch_tokens):
+        for chosen in batch_by_size(chunks.rows, batch_tokens):
             network.states(chunks.read(chosen).batch)
 
 

@@ -21,15 +21,15 @@ import speed_setup as setup
 
 from amxsmall.corpus.runner import run_corpus
 from amxsmall.corpus.settings import RunSettings
-from amxsmall.model.chunks import runs
+from amxsmall.model.chunks import batch_by_size
 from amxsmall.model.folder import Stored
 from amxsmall.model.network import Network
 from amxsmall.stages.models import Model
 from amxsmall.tasks.classification.classifier import Classifier
 from amxsmall.tasks.classification.labels import Labels
 from amxsmall.tasks.classification.predictor import LabelPredictor
-from amxsmall.tasks.classification.stacking import Stacking
-from amxsmall.tasks.lexical.openings import network_scores
+from amxsmall.tasks.classification.stacking import LabelStacking
+from amxsmall.tasks.lexical.early_exit import network_scores
 from amxsmall.tasks.lexical.training import WordTraining
 from amxsmall.tasks.lexical.word_model import WordModel
 from amxsmall.tasks.shared import fine_tuning
@@ -52,7 +52,7 @@ def classifier(data: Path, preset: str, kind: str) -> tuple[setup.Model, LabelPr
     labels, ngrams = ngram_branch(data, kind)
     model = setup.Model.untrained(preset, len(labels.names))
     network = Stored(Classifier.task, model.config, setup.tokenizer(), model.weights)
-    return model, LabelPredictor.of(network, labels, Stacking(), ngrams)
+    return model, LabelPredictor.of(network, labels, LabelStacking(), ngrams)
 
 
 def file_to_file(predictor: LabelPredictor, texts: list[str], scratch: Path) -> timing.Work:
@@ -91,7 +91,7 @@ def training(args: Namespace, preset: str, kind: str) -> tuple[setup.Model, int,
     two_batches = 2 * fine_tuning.BATCH_TOKENS if kind == "long" else 0
     tokens = max(int(TRAIN_OPERATIONS / model.operations / 3), two_batches)
     chunks = setup.chunked(setup.sample(args.data, kind, tokens))
-    batches = list(runs(chunks.rows, fine_tuning.BATCH_TOKENS, fine_tuning.BATCH_EXAMPLES))[:-1]
+    batches = list(batch_by_size(chunks.rows, fine_tuning.BATCH_TOKENS, fine_tuning.BATCH_EXAMPLES))[:-1]
     tokens = int((chunks.end - chunks.first)[np.concatenate(batches)].sum())
     return model, tokens, partial(setup.Trainer(model, chunks, DROPOUT).steps, batches)
 

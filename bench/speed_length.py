@@ -19,7 +19,7 @@ from speed import NO_CASCADE, classifier
 
 from amxsmall.model.config import PRESETS
 from amxsmall.model.network import Network
-from amxsmall.tasks.lexical.openings import network_scores
+from amxsmall.tasks.lexical.early_exit import network_scores
 
 
 def seconds_and_megabytes(work: timing.Work) -> tuple[float, float]:

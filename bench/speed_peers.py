@@ -28,7 +28,7 @@ from speed_torch import Body, linear, padded
 
 from amxsmall.autograd import gradients
 from amxsmall.autograd.layers import pool
-from amxsmall.model.chunks import Chunks, runs
+from amxsmall.model.chunks import Chunks, batch_by_size
 from amxsmall.model.network import Network
 from amxsmall.tasks.shared import fine_tuning
 from amxsmall.tasks.shared.predictor import HEAD, read_all
@@ -88,7 +88,7 @@ def peers(model: setup.Model, blocked: bool, compiled: bool) -> dict[str, Peer]:
 
 def sorted_batches(chunks: Chunks, most_tokens: int, most_items: int | None = None) -> list[np.ndarray]:
     order = np.argsort(chunks.rows, kind="stable")
-    return [order[run] for run in runs(chunks.rows[order], most_tokens, most_items)]
+    return [order[run] for run in batch_by_size(chunks.rows[order], most_tokens, most_items)]
 
 
 def is_long(chunks: Chunks, chosen: np.ndarray) -> bool:

@@ -8,16 +8,24 @@ from sets import few_per_label, read_split
 
 import amxsmall
 from amxsmall.recipes.distil import distil
-from amxsmall.recipes.distil_recipe import DistilRecipe, PassageSource, Student, Teacher, Training
+from amxsmall.recipes.distil_recipe import (
+    DistilRecipe,
+    DistilStudent,
+    DistilTeacher,
+    DistilTraining,
+    PassageSource,
+)
 from amxsmall.recipes.work import CHECKPOINT
 
-TEACHER = Teacher("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+TEACHER = DistilTeacher("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
 SOURCES = (
     PassageSource(path="pretrain/dialogue", passages=4000, strip="^(User|Agent): "),
     PassageSource(path="pretrain/stackexchange", passages=4000),
     PassageSource(path="pretrain/wikipedia_recent", passages=8000),
 )
-TRAINING = Training(epochs=1, batch_passages=64, learning_rate=0.01, embedding_rate=0.01, weight_decay=0.02)
+TRAINING = DistilTraining(
+    epochs=1, batch_passages=64, learning_rate=0.01, embedding_rate=0.01, weight_decay=0.02
+)
 
 
 def main() -> None:
@@ -29,7 +37,7 @@ def main() -> None:
     entities, dev = read_split(args.data, "wnut17", "train"), read_split(args.data, "wnut17", "dev")
     print("vocabulary  sentence cosine  banking77, 10 a label  wnut17 dev F1")
     for vocabulary in "teacher", "bpe", "cased-bpe":
-        recipe = DistilRecipe(TEACHER, SOURCES, Student(vocabulary=vocabulary), TRAINING)
+        recipe = DistilRecipe(TEACHER, SOURCES, DistilStudent(vocabulary=vocabulary), TRAINING)
         # The students share the teacher's readings, but not a checkpoint.
         student, shared = args.work / vocabulary, args.work / "shared"
         (shared / CHECKPOINT).unlink(missing_ok=True)

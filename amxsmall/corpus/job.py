@@ -15,7 +15,7 @@ from amxsmall.errors import DataError
 from amxsmall.rows.row import Reject, Row
 from amxsmall.rows.writer import as_text
 from amxsmall.stages.chain import Chain
-from amxsmall.stages.stage import Batch, Tally
+from amxsmall.stages.stage import RowBatch, Tally
 
 SAMPLE_ROWS = 3
 SAMPLE_CHARACTERS = 80
@@ -98,7 +98,7 @@ class Job:
     def run(self, steps: Sequence[Step]) -> Result:
         rows_of_steps = [step.piece.rows(self._fields_to_parse(step)) for step in steps]
         spans = list(pairwise(accumulate(map(len, rows_of_steps), initial=0)))
-        batch = Batch(list(chain.from_iterable(rows_of_steps)))
+        batch = RowBatch(list(chain.from_iterable(rows_of_steps)))
         batch, tallies = self.chain.apply(batch)
 
         encoded = []
@@ -127,7 +127,7 @@ class Job:
         return self.named_fields if are_copied or self.chain.keep is not None else None
 
     def _encode(
-        self, step: Step, target: Target, batch: Batch, positions: list[int], span: tuple[int, int]
+        self, step: Step, target: Target, batch: RowBatch, positions: list[int], span: tuple[int, int]
     ) -> bytes:
         """The rows at `positions`, but for any that the target cannot hold, which are rejected."""
         is_parquet = target.format.name == "parquet"
@@ -151,7 +151,7 @@ class Job:
             groups[folder].append(at)
         return b"".join(framed(folder, encode(group)) for folder, group in groups.items())
 
-    def _lines(self, target: Target, batch: Batch, positions: list[int]) -> bytes:
+    def _lines(self, target: Target, batch: RowBatch, positions: list[int]) -> bytes:
         rows, added = self._selected(batch, positions)
         return target.format.encode(rows, target.columns or (), added)
 
@@ -159,7 +159,7 @@ class Job:
         self,
         step: Step,
         target: Target,
-        batch: Batch,
+        batch: RowBatch,
         positions: list[int],
         span: tuple[int, int],
         folders: Mapping[int, str] | None,
@@ -180,14 +180,14 @@ class Job:
         in_path = getattr(block.layout, "partitions", {}).keys() & target.partition_columns
         return spooled(table.drop_columns(list(in_path.intersection(table.column_names))))
 
-    def _selected(self, batch: Batch, positions: list[int]) -> tuple[list[Row], dict[str, list[Any]]]:
+    def _selected(self, batch: RowBatch, positions: list[int]) -> tuple[list[Row], dict[str, list[Any]]]:
         rows, added = batch.rows, batch.added
         if len(positions) < len(rows):
             rows = [rows[at] for at in positions]
             added = {name: [values[at] for at in positions] for name, values in added.items()}
         return rows if self.chain.keep is None else list(map(self.chain.narrowed, rows)), added
 
-    def _sample(self, batch: Batch, at: int) -> dict[str, Any]:
+    def _sample(self, batch: RowBatch, at: int) -> dict[str, Any]:
         """It shows nothing that the output does not."""
         theirs = self.chain.predictions[0].inputs.text if self.chain.keep is None else self.chain.keep
         return {name: _shortened(batch.value(at, name)) for name in (*theirs, *self.chain.added)}

@@ -7,7 +7,7 @@ import numpy as np
 
 from amxsmall.lab.probe_tasks import HELD_OUT_SUMS, OFFSETS, PAIRS, PROBES, Item, Probe, ProbeTasks
 from amxsmall.lab.uncertainty import interval
-from amxsmall.model.chunks import runs
+from amxsmall.model.chunks import batch_by_size
 from amxsmall.model.language import LanguageModel
 from amxsmall.model.network import Batch, Network
 from amxsmall.model.scoring import BATCH_TOKENS, predictions
@@ -47,7 +47,7 @@ def unseen_sums(seen: Iterable[str]) -> np.ndarray:
 def answered(network: Network, items: Sequence[Item]) -> list[bool]:
     """Whether each token of the answer is the likeliest of the whole vocabulary, as greedy decoding needs."""
     right: list[bool] = []
-    for run in runs(np.array([len(item.given) + len(item.answer) for item in items]), BATCH_TOKENS):
+    for run in batch_by_size(np.array([len(item.given) + len(item.answer) for item in items]), BATCH_TOKENS):
         batch = Batch.from_ids([np.append(items[n].given, items[n].answer) for n in run])
         given_T = np.repeat([len(items[n].given) for n in run], np.diff(batch.bounds))
         asked_N = np.flatnonzero(batch.position_T >= given_T)

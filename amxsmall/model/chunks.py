@@ -1,4 +1,4 @@
-"""Cutting texts into the overlapping chunks that a task model reads, so that no length is too long."""
+"""Long texts as overlapping chunks (a sliding window), and chunks as batches within a token budget."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ MARGIN = 16  # Those that it also reads on each side, for context.
 
 
 @dataclass(frozen=True)
-class Reading:
+class ChunkBatch:
     """Some chunks as a batch, and where its rows came from."""
 
     batch: Batch
@@ -39,7 +39,7 @@ class Chunks:
         self.rows = 1 + np.minimum(self.end + self.margin, text_end) - self._first_read
         self.counted = self.end - self.first  # Towards the figures of speed: nothing is counted twice.
 
-    def read(self, chosen: np.ndarray) -> Reading:
+    def read(self, chosen: np.ndarray) -> ChunkBatch:
         """Each chunk is a document of its own, behind a start marker."""
         rows = self.rows[chosen]
         chunk_T, position_T = np.repeat(np.arange(len(chosen)), rows), positions_within(rows)
@@ -50,14 +50,14 @@ class Chunks:
         owned_T = (token_T >= self.first[chosen][chunk_T]) & (token_T < self.end[chosen][chunk_T])
         batch = Batch(ids_T, features_T, np.append(0, np.cumsum(rows)))
         batch.after_break_T = self.after_break(token_T, is_token_T)
-        return Reading(batch, chunk_T, token_T, owned_T)
+        return ChunkBatch(batch, chunk_T, token_T, owned_T)
 
     def used_ids(self) -> np.ndarray:
-        """Every id that a reading can hold, sorted."""
+        """Every id that a batch can hold, sorted."""
         return np.union1d(self.tokens.ids, [self._start_id])
 
     def after_break(self, token_T: np.ndarray, is_token_T: np.ndarray) -> np.ndarray:
-        """Which rows of a reading follow a line break."""
+        """Which rows of a batch follow a line break."""
         after_break_T = np.zeros(len(token_T), bool)
         after_break_T[is_token_T] = self.tokens.after_break[token_T[is_token_T]]
         return after_break_T
@@ -68,7 +68,7 @@ def positions_within(lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
-def runs(sizes: np.ndarray, most_tokens: int, most_items: int | None = None) -> Iterator[np.ndarray]:
+def batch_by_size(sizes: np.ndarray, most_tokens: int, most_items: int | None = None) -> Iterator[np.ndarray]:
     """The indices of `sizes`, in runs within both limits. One item may be larger than the limit."""
     ends, first = np.cumsum(sizes), 0
     while first < len(sizes):

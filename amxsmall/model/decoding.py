@@ -17,7 +17,7 @@ from amxsmall.kernels import backend
 from amxsmall.kernels.backend import PackedMatrix
 from amxsmall.kernels.memory import aligned_empty
 from amxsmall.kernels.rotary import rope_table
-from amxsmall.model.chunks import positions_within, runs
+from amxsmall.model.chunks import batch_by_size, positions_within
 from amxsmall.model.config import Config
 from amxsmall.model.language import readout_input
 from amxsmall.model.network import Batch, Dropout, Network
@@ -67,7 +67,7 @@ class Decoder:
                 array[slot_B] = 0
         lengths_B = np.array([min(len(ids), PIECE_TOKENS) for ids in texts], np.int64)
         some = np.flatnonzero(lengths_B)
-        for chosen in (some[run] for run in runs(lengths_B[some], PIECE_TOKENS)):
+        for chosen in (some[run] for run in batch_by_size(lengths_B[some], PIECE_TOKENS)):
             pause_point()
             ids_T = np.concatenate([texts[b][:PIECE_TOKENS] for b in chosen])
             self._read(_Prefill, slot_B[chosen], ids_T, lengths_B[chosen])

@@ -6,7 +6,7 @@ import numpy as np
 
 from amxsmall.autograd import Tensor, no_grad
 from amxsmall.kernels import backend
-from amxsmall.model.chunks import runs
+from amxsmall.model.chunks import batch_by_size
 from amxsmall.model.language import readout
 from amxsmall.model.network import Batch, Network
 
@@ -15,7 +15,7 @@ _READOUT_ROWS = 512  # Bounds the memory of the logits.
 
 
 def batches_of(documents: Sequence[np.ndarray]) -> Iterator[Batch]:
-    for run in runs(np.array([len(document) for document in documents]), BATCH_TOKENS):
+    for run in batch_by_size(np.array([len(document) for document in documents]), BATCH_TOKENS):
         yield Batch.from_ids([documents[number] for number in run])
 
 

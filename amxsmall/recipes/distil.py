@@ -1,4 +1,4 @@
-"""Distillation: a body learns to give the token states that a larger sentence encoder gives."""
+"""Knowledge distillation: a body learns to give the token states that a larger sentence encoder gives."""
 
 import logging
 import time
@@ -16,11 +16,11 @@ from amxsmall.model import folder
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.config import preset_named
 from amxsmall.model.network import Network
-from amxsmall.recipes.distil_recipe import DistilRecipe, Method, Teacher
+from amxsmall.recipes.distil_recipe import DistilRecipe, DistilTeacher, Method
 from amxsmall.recipes.distillation.embeddings import Spellings, input_vectors, meaning_vectors
 from amxsmall.recipes.distillation.passages import draw_passages
 from amxsmall.recipes.distillation.readings import read_once
-from amxsmall.recipes.distillation.student import Imitation, first_weights, last_weights
+from amxsmall.recipes.distillation.student import DistillationLoss, first_weights, last_weights
 from amxsmall.recipes.work import CHECKPOINT, check_job
 from amxsmall.teacher.encoder import USUAL_GRAPH, Encoder
 from amxsmall.teacher.hub.graph import OnnxGraph
@@ -29,7 +29,7 @@ from amxsmall.text.tokens import Tokenizer
 from amxsmall.text.unigram import UnigramTokenizer
 from amxsmall.training.checkpoint import Checkpoint, digest
 from amxsmall.training.optimiser import AdamW
-from amxsmall.training.resumable import laps
+from amxsmall.training.resumable import train_with_checkpoints
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
     weights = first_weights(config, method, knowledge_VK, shards[0], rng, is_mean_pooled=is_mean_pooled)
     network = Network.for_training(config, weights)
     chunks = Chunks(tokenizer.encode(passages), tokenizer.start_id)
-    loss = Imitation(network, chunks, shards, method, knowledge_VK)
+    loss = DistillationLoss(network, chunks, shards, method, knowledge_VK)
 
     held_out = min(len(chunks.text) // LEAST_PASSAGES, MOST_HELD_OUT)
     learnt = np.arange(held_out, len(chunks.text))
@@ -80,7 +80,9 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
     sizes = [int((chunks.end - chunks.first)[batch].sum()) for batch in batches]
     began, done = time.perf_counter(), optimiser.steps_done
     every = settings.checkpoint_steps
-    for _ in laps(optimiser, loss, batches, checkpoint, every=every, seed=recipe.seed, threads=threads):
+    for _ in train_with_checkpoints(
+        optimiser, loss, batches, checkpoint, every=every, seed=recipe.seed, threads=threads
+    ):
         cosines = "tokens {token_cosine:.4f}, sentences {sentence_cosine:.4f}".format_map(similarities())
         log.info("step %d of %d: held-out cosine of %s", optimiser.steps_done, len(batches), cosines)
     seconds = time.perf_counter() - began
@@ -92,7 +94,7 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
     return figures | {"seconds": seconds, "tokens_per_second": sum(sizes[done:]) / seconds}
 
 
-def _open_teacher(named: Teacher, data: Path, work: Path, threads: int) -> Encoder:
+def _open_teacher(named: DistilTeacher, data: Path, work: Path, threads: int) -> Encoder:
     local = data / named.model
     # A run that began on the ONNX graph, which was once the default, must end on it.
     file = named.file or (USUAL_GRAPH if any(work.glob("readings-*")) else "")

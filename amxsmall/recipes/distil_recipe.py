@@ -24,14 +24,14 @@ class PassageSource(Source):
 
 
 @dataclass(frozen=True)
-class Teacher:
+class DistilTeacher:
     model: str
     file: str = ""  # An ONNX graph to run, in the place of the safetensors.
     prefix: str = ""  # For a teacher that needs one and does not say so in its files, as E5 needs "query: ".
 
 
 @dataclass(frozen=True)
-class Student:
+class DistilStudent:
     preset: str = "small"
     vocabulary: Literal["teacher", "pruned", "bpe", "cased-bpe"] = "teacher"
     vocabulary_size: int = 32768  # Of a BPE, or of the teacher's vocabulary once it is pruned.
@@ -51,7 +51,7 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Training:
+class DistilTraining:
     epochs: float = 4.0
     batch_passages: int = 192
     optimiser: Literal["muon", "adamw"] = "muon"
@@ -74,9 +74,9 @@ class Training:
 
 @dataclass(frozen=True)
 class DistilRecipe:
-    teacher: Teacher
+    teacher: DistilTeacher
     source: tuple[PassageSource, ...]
-    student: Student = Student()
-    training: Training = Training()
+    student: DistilStudent = DistilStudent()
+    training: DistilTraining = DistilTraining()
     seed: int = 0
     method: Method = Method()

@@ -7,7 +7,7 @@ import numpy as np
 from amxsmall.autograd import Tensor
 from amxsmall.autograd.layers import embed
 from amxsmall.autograd.sampled_softmax import sampled_softmax
-from amxsmall.model.chunks import runs
+from amxsmall.model.chunks import batch_by_size
 from amxsmall.model.language import readout_input
 from amxsmall.model.negatives import Proposal
 from amxsmall.model.network import Batch, Network
@@ -60,7 +60,7 @@ def next_token_loss(
 def validation_loss(network: Network, documents: Sequence[Document]) -> float:
     """The mean over the tokens of answers, or of the text where there are none."""
     losses = []
-    for run in runs(np.array([len(document.ids_T) for document in documents]), BATCH_TOKENS):
+    for run in batch_by_size(np.array([len(document.ids_T) for document in documents]), BATCH_TOKENS):
         batch = Batch.from_ids([documents[number].ids_T for number in run])
         asked_N = np.flatnonzero(np.concatenate([_scored(documents[number].role_T) for number in run]))
         losses_N = predictions(network, batch, asked_N)[0]

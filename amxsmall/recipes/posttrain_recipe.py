@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from amxsmall.recipes.mix.source import WeightedSource
-from amxsmall.recipes.pretrain_recipe import Training
+from amxsmall.recipes.pretrain_recipe import NextTokenTraining
 from amxsmall.recipes.recipe import zero_or_more
 
 
@@ -14,7 +14,7 @@ class RoundSource(WeightedSource):
 
 
 @dataclass(frozen=True)
-class RoundTraining(Training):
+class RoundTraining(NextTokenTraining):
     """Gentler than pretraining: few of a step's tokens are answers, and the rows are read many times."""
 
     document_tokens: int = 512

@@ -50,7 +50,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Training:
+class NextTokenTraining:
     batch_tokens: int = 4096
     document_tokens: int = 256  # Longer texts are cut into pieces of this length.
     optimiser: Literal["muon", "adamw"] = "muon"
@@ -102,7 +102,7 @@ class PretrainRecipe:
     budget: Budget
     phase: tuple[Phase, ...]
     model: Shape | None = None  # Left out with --from.
-    training: Training = Training()
+    training: NextTokenTraining = NextTokenTraining()
     seed: int = 0
 
     @property

@@ -17,12 +17,12 @@ from amxsmall.model.weights import Arrays
 from amxsmall.recipes.mix.mixture import Census, Mixture
 from amxsmall.recipes.mix.order import Stretch, batches
 from amxsmall.recipes.next_token import Weighing, next_token_loss, validation_loss
-from amxsmall.recipes.pretrain_recipe import Training
+from amxsmall.recipes.pretrain_recipe import NextTokenTraining
 from amxsmall.recipes.work import CHECKPOINT, Log, once
 from amxsmall.training.checkpoint import Checkpoint, digest
 from amxsmall.training.loop import Loss
 from amxsmall.training.optimiser import AdamW
-from amxsmall.training.resumable import laps
+from amxsmall.training.resumable import train_with_checkpoints
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Stage:
     config: Config
     mixture: Mixture
     stretches: Sequence[Stretch]
-    training: Training
+    training: NextTokenTraining
     weigh: Weighing
     seed: int
     threads: int
@@ -92,16 +92,16 @@ class Stage:
         if record.last_step < optimiser.steps_done:
             log.warning("The log in %s has lost lines, so the curve and the times will lack them.", work)
             report(None, 0.0, 0.0)
-        for lap in laps(
+        for interval in train_with_checkpoints(
             optimiser, loss, self.batches(), checkpoint, every=every, seed=self.seed, threads=self.threads
         ):
-            report(lap.loss, lap.seconds, lap.cpu_seconds)
+            report(interval.loss, interval.seconds, interval.cpu_seconds)
             shown = ", ".join(f"{name} {x:.3f}" for name, x in record.entries[-1]["validation"].items())
             log.info(
                 "step %d of %d: loss %.3f; held out: %s",
                 record.last_step,
                 self.steps,
-                lap.loss,
+                interval.loss,
                 shown or "none",
             )
         return record

@@ -13,7 +13,7 @@ from amxsmall.rows.fields import field_value
 from amxsmall.rows.row import Row
 from amxsmall.stages.filtering import Filter
 from amxsmall.stages.prediction import Prediction
-from amxsmall.stages.stage import Batch, Stage, Tally
+from amxsmall.stages.stage import RowBatch, Stage, Tally
 from amxsmall.tasks.shared.annotation import FieldKind
 
 CLASH_ADVICE = "rename the added fields with --prefix, or leave it out with --keep"
@@ -61,7 +61,7 @@ class Chain:
             identity["list of models"] = [stage.title for stage in self.predictions]
         return json.loads(json.dumps(identity | {"--keep": self.keep}))
 
-    def apply(self, batch: Batch) -> tuple[Batch, list[Tally]]:
+    def apply(self, batch: RowBatch) -> tuple[RowBatch, list[Tally]]:
         rows, ours = batch.rows, set(self.added)
         if self.keep is None and not ours.isdisjoint(chain.from_iterable(map(attrgetter("fields"), rows))):
             clashing = [at for at in batch.kept if not ours.isdisjoint(rows[at].fields)]
@@ -79,7 +79,7 @@ class Chain:
             return row
         return Row({name: field_value(row.fields, name) for name in self.keep}, row.place)
 
-    def written(self, batch: Batch, at: int) -> dict[str, Any]:
+    def written(self, batch: RowBatch, at: int) -> dict[str, Any]:
         return self.narrowed(batch.rows[at]).fields | {name: batch.added[name][at] for name in self.added}
 
     def summary(self, tallies: Sequence[Tally]) -> list[dict[str, Any]]:

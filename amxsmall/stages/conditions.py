@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, NoReturn
 from amxsmall.errors import UsageError
 from amxsmall.stages.comparing import OPERATORS, as_number, is_true
 
-Lookup = Callable[[str], Any]  # A row's value of a field.
+FieldGetter = Callable[[str], Any]  # A row's value of a field.
 
 MAX_DEPTH = 50
 _TOKEN = re.compile(
@@ -44,7 +44,7 @@ class Comparison:
     operator: str | None = None  # With none, it asks whether `left` is true.
     right: Any = None
 
-    def holds(self, lookup: Lookup) -> bool:
+    def holds(self, lookup: FieldGetter) -> bool:
         left, right = (lookup(x.name) if isinstance(x, Field) else x for x in (self.left, self.right))
         if self.operator is None:
             return is_true(left)
@@ -71,7 +71,7 @@ class Logic:
     operator: str  # "and", "or" or "not".
     parts: tuple["Condition", ...]
 
-    def holds(self, lookup: Lookup) -> bool:
+    def holds(self, lookup: FieldGetter) -> bool:
         results = (part.holds(lookup) for part in self.parts)
         return all(results) if self.operator == "and" else any(results) == (self.operator == "or")
 

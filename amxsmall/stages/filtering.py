@@ -16,7 +16,7 @@ from amxsmall.rows.fields import choose_field, fold
 from amxsmall.rows.row import Row
 from amxsmall.stages.comparing import ORDERINGS, as_number, label_of
 from amxsmall.stages.conditions import Comparison, Condition, Field
-from amxsmall.stages.stage import Batch, Stage, Tally, most_first
+from amxsmall.stages.stage import RowBatch, Stage, Tally, most_first
 from amxsmall.tasks.shared.annotation import FieldKind
 
 PADDING = 100  # The most blanks that a near miss is looked for behind.
@@ -52,7 +52,7 @@ class Filter(Stage):
     def identity(self) -> dict[str, Any]:
         return {"--where": str(self.condition)}
 
-    def apply(self, batch: Batch, tally: Tally) -> Batch:
+    def apply(self, batch: RowBatch, tally: Tally) -> RowBatch:
         self._count_near_misses(batch, tally)
         verdicts = self._all_at_once(batch)
         if verdicts is None:
@@ -86,7 +86,7 @@ class Filter(Stage):
             if one.operator in ("in", "not in") and isinstance(one.left, str) and isinstance(one.right, Field)
         ]
 
-    def _count_near_misses(self, batch: Batch, tally: Tally) -> None:
+    def _count_near_misses(self, batch: RowBatch, tally: Tally) -> None:
         """ "EN " is not "en", but whoever meant it to be should hear of it."""
         for name, texts in self._wanted_texts.items():
             meant, longest = {_loose(text): text for text in sorted(texts)}, max(map(len, texts)) + PADDING
@@ -101,13 +101,13 @@ class Filter(Stage):
                 if text not in members and any(isinstance(x, str) and _loose(x) == loose for x in members):
                     tally.label_counts[text] += 1
 
-    def _holds(self, batch: Batch, at: int) -> bool:
+    def _holds(self, batch: RowBatch, at: int) -> bool:
         try:
             return self.condition.holds(lambda name: batch.value(at, self.names[name]))
         except DataError as error:
             raise DataError(f"{self.title}: {error}") from None
 
-    def _all_at_once(self, batch: Batch) -> list[bool] | None:
+    def _all_at_once(self, batch: RowBatch) -> list[bool] | None:
         """For the usual clauses, on one field: a label, of which there are few, or a number and its bound."""
         if len(self.names) > 1:
             return None

@@ -16,7 +16,7 @@ from amxsmall.stages.filtering import Filter, cutoffs
 from amxsmall.stages.models import Models, load_models
 from amxsmall.stages.prediction import Prediction
 from amxsmall.stages.redaction import Redaction
-from amxsmall.stages.stage import Batch, Stage
+from amxsmall.stages.stage import RowBatch, Stage
 from amxsmall.tasks.shared.annotation import FieldKind, PredictionOptions, report_unused
 from amxsmall.tasks.shared.inputs import InputFields, Names, Role, as_names, asks_question, choose_inputs
 
@@ -66,7 +66,7 @@ class Pipeline:
         if not placed:
             return Applied([], [], [])
         chain = self._chain = self._chain or self.settle(placed)
-        batch, _ = chain.apply(Batch(placed))
+        batch, _ = chain.apply(RowBatch(placed))
         return Applied(
             [chain.written(batch, at) for at in batch.kept],
             [chain.written(batch, at) for at in batch.dropped if self.keep_dropped],

@@ -10,7 +10,7 @@ from amxsmall.rows.options import MAX_ROW_CHARACTERS
 from amxsmall.rows.row import Row
 from amxsmall.stages.histogram import Histogram
 from amxsmall.stages.models import Model
-from amxsmall.stages.stage import Batch, Stage, Tally, most_first
+from amxsmall.stages.stage import RowBatch, Stage, Tally, most_first
 from amxsmall.tasks.shared.annotation import (
     OPTION_FLAGS,
     Annotations,
@@ -74,12 +74,12 @@ class Prediction(Stage):
     def preview(self, sample: Sequence[Row]) -> None:
         """Let the model warn of these rows once, before each worker has a copy of it."""
         if preview := getattr(self.model.annotator, "preview", None):
-            batch = Batch(sample[:PREVIEW_ROWS])
+            batch = RowBatch(sample[:PREVIEW_ROWS])
             preview(
                 self._read(batch, batch.kept)[1], f"the model {self.name!r}" if self.name else "the model"
             )
 
-    def apply(self, batch: Batch, tally: Tally) -> Batch:
+    def apply(self, batch: RowBatch, tally: Tally) -> RowBatch:
         positions = batch.kept
         if self.reads_dropped:
             positions = sorted(positions + [at for at in batch.dropped if self._has_text(batch, at)])
@@ -111,7 +111,7 @@ class Prediction(Stage):
         names = [self.name, *(f"{self.name}_{name}" for name in others)] if self.name else [answer, *others]
         return {own: (self.prefix + name, kinds[own]) for own, name in zip(kinds, names, strict=True)}
 
-    def _read(self, batch: Batch, positions: list[int]) -> tuple[list[int], list[Any]]:
+    def _read(self, batch: RowBatch, positions: list[int]) -> tuple[list[int], list[Any]]:
         """The positions that have an input, and their inputs. The others are rejected."""
         rows = batch.rows
         if len(self.reads) == 1 and not self.inputs.question:
@@ -125,5 +125,5 @@ class Prediction(Stage):
         inputs = batch.each(positions, lambda at: self.inputs.read(rows[at].fields))
         return list(inputs), list(inputs.values())
 
-    def _has_text(self, batch: Batch, at: int) -> bool:
+    def _has_text(self, batch: RowBatch, at: int) -> bool:
         return any(field_value(batch.rows[at].fields, name) is not None for name in self.inputs.text)

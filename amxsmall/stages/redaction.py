@@ -13,7 +13,7 @@ from amxsmall.errors import UsageError
 from amxsmall.rows.fields import whole_characters
 from amxsmall.rows.row import Row
 from amxsmall.stages.prediction import Prediction
-from amxsmall.stages.stage import Batch, Stage, Tally, most_first
+from amxsmall.stages.stage import RowBatch, Stage, Tally, most_first
 from amxsmall.tasks.shared.inputs import InputFields, asks_question
 
 # From Thai on, most scripts put no blank after a word, so there each character counts as one.
@@ -72,7 +72,7 @@ class Redaction(Stage):
         )
         return list(dict.fromkeys(names))
 
-    def apply(self, batch: Batch, tally: Tally) -> Batch:
+    def apply(self, batch: RowBatch, tally: Tally) -> RowBatch:
         for at in batch.kept + batch.dropped:
             row = batch.rows[at]
             found = {name: spans for name in self.spans if (spans := batch.added[name][at])}

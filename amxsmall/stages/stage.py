@@ -15,7 +15,7 @@ from amxsmall.tasks.shared.annotation import FieldKind
 T = TypeVar("T")
 
 
-class Batch:
+class RowBatch:
     """Rows stay at their positions, and each position is in one of `kept`, `dropped` and `rejects`."""
 
     def __init__(self, rows: Sequence[Row | Reject]) -> None:
@@ -107,7 +107,7 @@ class Stage(ABC):
         """All that shapes its result, as JSON, under names by which a message can point to a difference."""
 
     @abstractmethod
-    def apply(self, batch: Batch, tally: Tally) -> Batch:
+    def apply(self, batch: RowBatch, tally: Tally) -> RowBatch:
         """No row's result depends on the other rows."""
 
     def summary(self, tally: Tally) -> dict[str, Any]:

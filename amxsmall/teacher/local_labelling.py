@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from amxsmall.corpus.cores import usable_cores
 from amxsmall.errors import UsageError
-from amxsmall.model.chunks import runs
+from amxsmall.model.chunks import batch_by_size
 from amxsmall.teacher.client import Reply
 from amxsmall.teacher.harvest import TeacherRows, journal_and_rejects
 from amxsmall.teacher.hub.heads import TaskTeacher
@@ -77,7 +77,7 @@ def _answer_all(teacher: TaskTeacher, texts: Sequence[str], journal: Journal, wo
     try:
         with tqdm(desc="labels", total=len(texts), unit=" rows", disable=None) as bar:
             for pairs in pool.map(
-                answer, runs(np.array([len(text) for text in texts], int), BATCH_CHARACTERS)
+                answer, batch_by_size(np.array([len(text) for text in texts], int), BATCH_CHARACTERS)
             ):
                 answers.update(pairs)
                 bar.update(len(pairs))

@@ -55,7 +55,7 @@ class Bags(NamedTuple):
     new_words: SparseRows
 
 
-class _Table(NamedTuple):
+class _WordTable(NamedTuple):
     slots: np.ndarray  # Open addressing: a word's number, or _FREE.
     keys: np.ndarray  # Each word's very bytes, so two words are never taken for one.
     counts: np.ndarray  # Scratch space, zero between windows.
@@ -67,7 +67,7 @@ class Vocabulary:
     def __init__(self, capacity: int) -> None:
         assert capacity >= MOST_WORDS
         slots = np.full(2 << (capacity - 1).bit_length(), _FREE, np.int32)
-        self._table = _Table(
+        self._table = _WordTable(
             slots, aligned_empty((capacity, _LIMBS), np.uint64), np.zeros(capacity, np.int32)
         )
         self._stems = np.empty(capacity, np.uint64)
@@ -196,7 +196,7 @@ def _count_words(
     edges: np.ndarray,
     characters: np.ndarray,
     lead: int,
-    table: _Table,
+    table: _WordTable,
     size: int,
     bags: SparseRows,
     openings: np.ndarray,

@@ -14,7 +14,7 @@ from amxsmall.training.optimiser import AdamW
 
 
 @dataclass(frozen=True)
-class Lap:
+class CheckpointInterval:
     """The steps between two checkpoints."""
 
     loss: float
@@ -22,7 +22,7 @@ class Lap:
     cpu_seconds: float
 
 
-def laps(
+def train_with_checkpoints(
     optimiser: AdamW,
     loss: Loss,
     batches: Iterable[np.ndarray],
@@ -31,7 +31,7 @@ def laps(
     every: int,
     seed: int,
     threads: int,
-) -> Iterator[Lap]:
+) -> Iterator[CheckpointInterval]:
     """Go on from the optimiser's step; `batches` start from the first. Yield, and then save.
 
     So whatever the caller logs is on disk before the checkpoint is, and a kill cannot leave a gap in it.
@@ -46,5 +46,5 @@ def laps(
                 bar.update()
             seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - cpu_began
             with tqdm.external_write_mode():
-                yield Lap(sum(losses) / len(losses), seconds, cpu_seconds)
+                yield CheckpointInterval(sum(losses) / len(losses), seconds, cpu_seconds)
             checkpoint.save(optimiser)

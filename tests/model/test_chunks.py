@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from amxsmall.model.chunks import MARGIN, OWNED, Chunks, runs
+from amxsmall.model.chunks import MARGIN, OWNED, Chunks, batch_by_size
 from amxsmall.text.tokens import Tokens
 
 START = -1
@@ -28,6 +28,6 @@ def test_every_token_is_owned_once_and_read_only_with_its_own_text(lengths):
 @given(st.lists(st.integers(0, 30), max_size=40), st.integers(1, 50), st.integers(1, 6))
 def test_runs_cover_everything_in_order_within_their_limits(sizes, most_tokens, most_items):
     sizes = np.array(sizes, int)
-    found = list(runs(sizes, most_tokens, most_items))
+    found = list(batch_by_size(sizes, most_tokens, most_items))
     assert [index for run in found for index in run] == list(range(len(sizes)))
     assert all(len(run) <= most_items and (len(run) == 1 or sizes[run].sum() <= most_tokens) for run in found)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from amxsmall.stages.models import Model
-from amxsmall.tasks.shared.annotation import Annotations, PredictionOptions, Vector
+from amxsmall.tasks.shared.annotation import Annotations, PredictionOptions, VectorKind
 from amxsmall.tasks.shared.inputs import PASSAGE, QUESTION, TEXT
 
 
@@ -45,7 +45,7 @@ class Length(Toy):
 
 
 class Counts(Toy):
-    fields = {"embedding": Vector(2)}  # noqa: RUF012
+    fields = {"embedding": VectorKind(2)}  # noqa: RUF012
 
     def answer(self, text):
         return [text.count("a") / 4, text.count(" ") / 4]

@@ -12,13 +12,13 @@ from amxsmall.cli.main import main
 from amxsmall.model.weights import new_head
 from amxsmall.tasks import TASKS, Registration
 from amxsmall.tasks.classification.classifier import PRETRAINED
-from amxsmall.tasks.lexical.openings import network_scores
+from amxsmall.tasks.lexical.early_exit import network_scores
 from amxsmall.tasks.shared.annotation import Annotations
 from amxsmall.tasks.shared.estimator import FineTuned
 from amxsmall.tasks.shared.objective import Labelled, Objective, Setup
 from amxsmall.tasks.shared.predictor import HEAD, Chunks, Predictor, example_means
 from amxsmall.tasks.shared.starting import choose_start
-from amxsmall.tasks.shared.task import Table, Task
+from amxsmall.tasks.shared.task import ReportTable, Task
 from tests.tiny import TEXTS
 
 
@@ -61,7 +61,7 @@ class CountObjective(Objective):
 
         return Setup(self.body, self.body.chunks(self.rows.inputs), loss, PRETRAINED)
 
-    def judge(self, network):
+    def validate(self, network):
         texts, true = self.validation
         return np.mean(network_scores(network, self.body.chunks(texts)).argmax(axis=1) == true), len(true)
 
@@ -83,7 +83,7 @@ class Counting(Task):
     headline = (("hits", "share of hits"),)
 
     def tables(self, scores):
-        return [Table(["kind", "share"], [["misses", 1 - scores["hits"]]])]
+        return [ReportTable(["kind", "share"], [["misses", 1 - scores["hits"]]])]
 
 
 @pytest.mark.parametrize("flags", [[], ["--task", "count", "--label", "marks"]])

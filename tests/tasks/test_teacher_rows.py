@@ -16,7 +16,7 @@ from amxsmall.rows.options import ReadOptions
 from amxsmall.tasks.classification.labels import Labels
 from amxsmall.tasks.classification.soft_labels import soft_targets
 from amxsmall.tasks.examples import Fields, read_examples
-from amxsmall.tasks.lexical.openings import network_scores
+from amxsmall.tasks.lexical.early_exit import network_scores
 from amxsmall.tasks.lexical.training import WordTraining
 from amxsmall.tasks.shared.estimator import predictor_of
 from tests.tiny import SPANS, TEXTS

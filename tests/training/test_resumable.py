@@ -5,17 +5,19 @@ from hypothesis import strategies as st
 from amxsmall.autograd import Tensor
 from amxsmall.training.checkpoint import Checkpoint
 from amxsmall.training.optimiser import AdamW, Schedule
-from amxsmall.training.resumable import laps
+from amxsmall.training.resumable import train_with_checkpoints
 
 STEPS = 7
 
 
 def lap_ends(path, every):
-    """A new process's run: the step at which each lap ends."""
+    """A new process's run: the step at which each checkpoint is saved."""
     weight, checkpoint = Tensor([1.0, 2.0], requires_grad=True), Checkpoint(path, {})
     optimiser, batches = AdamW({"w": weight}, Schedule(STEPS, 0.1)), [np.arange(1)] * STEPS
     checkpoint.restore(optimiser)
-    for _ in laps(optimiser, lambda *_: weight.sum(), batches, checkpoint, every=every, seed=0, threads=1):
+    for _ in train_with_checkpoints(
+        optimiser, lambda *_: weight.sum(), batches, checkpoint, every=every, seed=0, threads=1
+    ):
         yield optimiser.steps_done
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from amxsmall.errors import DataError
-from amxsmall.model.chunks import OWNED, runs
+from amxsmall.model.chunks import OWNED, batch_by_size
 from amxsmall.model.folder import Stored
 from amxsmall.model.language import TASK
 from amxsmall.model.network import Batch
@@ -45,7 +45,7 @@ class Sample:
             self.cut += len(tokens.ids) > longest
 
     def batches(self) -> Iterator[Batch]:
-        for run in runs(np.array([len(document) for document in self.documents]), BATCH_TOKENS):
+        for run in batch_by_size(np.array([len(document) for document in self.documents]), BATCH_TOKENS):
             batch = Batch.from_ids([self.documents[number] for number in run])
             if self.model.task != TASK:  # Language models are trained without them.
                 batch.features_T = np.concatenate([self.features[number] for number in run])

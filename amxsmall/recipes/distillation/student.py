@@ -61,7 +61,7 @@ def last_weights(config: Config, method: Method, knowledge_VK: np.ndarray, train
     return kept
 
 
-class Imitation:
+class DistillationLoss:
     def __init__(
         self,
         network: Network,

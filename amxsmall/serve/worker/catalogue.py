@@ -14,7 +14,7 @@ from amxsmall.serve.messages import CHAT, COMPLETIONS, EMBEDDINGS, PREDICT, Refu
 from amxsmall.serve.settings import ServeSettings
 from amxsmall.serve.worker.schemas import OPTIONS
 from amxsmall.stages.models import Model
-from amxsmall.tasks.shared.annotation import PredictionOptions, Vector, options_for, report_unused
+from amxsmall.tasks.shared.annotation import PredictionOptions, VectorKind, options_for, report_unused
 from amxsmall.tasks.shared.predictor import Predictor
 
 
@@ -81,7 +81,7 @@ class Catalogue:
             self.predictors[name], self.endpoints[name] = Model.load(location), [PREDICT]
             annotator = self.predictors[name].annotator
             field, kind = next(iter(annotator.output_fields(options_for(annotator, {})).items()))
-            if isinstance(kind, Vector):
+            if isinstance(kind, VectorKind):
                 self.vectors[name] = field, kind.width
                 self.endpoints[name].append(EMBEDDINGS)
 

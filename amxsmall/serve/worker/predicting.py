@@ -21,7 +21,7 @@ from amxsmall.serve.worker.job import TURN, Job
 from amxsmall.serve.worker.plans import PLACE, Plan, embedding_plan, predict_plan
 from amxsmall.serve.worker.schemas import EmbeddingRequest, PredictRequest
 from amxsmall.stages.prediction import Prediction
-from amxsmall.stages.stage import Batch
+from amxsmall.stages.stage import RowBatch
 
 SAMPLE_ROWS = 1000  # As in a run, the first rows settle which fields are read.
 NAME_CHARACTERS = 1 << 18
@@ -64,7 +64,7 @@ class RowsJob(Job):
             if end < len(job._sources):
                 break
         plan = first._plan
-        batch, tallies = plan.chain.apply(Batch(rows))
+        batch, tallies = plan.chain.apply(RowBatch(rows))
         for job, positions in shares:
             job._take(batch, positions)
         if used > room / 2:
@@ -75,7 +75,7 @@ class RowsJob(Job):
         return [Work(name, one.rows_read, one.tokens) for name, one in zip(plan.models, read, strict=True)]
 
     @abstractmethod
-    def _encode(self, batch: Batch, positions: range) -> bytes:
+    def _encode(self, batch: RowBatch, positions: range) -> bytes:
         """This job's part of a batch, as items of a JSON list. The first is its row number `_next`."""
 
     @abstractmethod
@@ -90,7 +90,7 @@ class RowsJob(Job):
         start, *after = self._edges[self._next : self._next + 2]
         self.cost, self.step_cost = self._edges[-1] - start, after[0] - start if after else 0
 
-    def _take(self, batch: Batch, positions: range) -> None:
+    def _take(self, batch: RowBatch, positions: range) -> None:
         if items := self._encode(batch, positions):
             self._items.append(items)
             self._bytes += len(items)
@@ -120,7 +120,7 @@ class PredictJob(RowsJob):
         self._left_out |= {} if plan.is_strict else {"rejects": []}
         super().__init__(catalogue, plan, spelt_items(text, "rows"), rows if is_small else None)
 
-    def _encode(self, batch: Batch, positions: range) -> bytes:
+    def _encode(self, batch: RowBatch, positions: range) -> bytes:
         shift = self._next - positions.start
         for at in sorted(at for at in batch.rejects if at in positions):
             index, reason = at + shift, in_request_terms(batch.rejects[at].reason)
@@ -154,7 +154,7 @@ class EmbeddingJob(RowsJob):
         texts = [request.input] if isinstance(request.input, str) else request.input
         super().__init__(catalogue, plan, [f'{{"text": {as_json(text)}}}' for text in texts], None)
 
-    def _encode(self, batch: Batch, positions: range) -> bytes:
+    def _encode(self, batch: RowBatch, positions: range) -> bytes:
         if rejected := [at for at in positions if at in batch.rejects]:
             self.end(
                 Refusal(

@@ -36,11 +36,11 @@ PRETRAINED = Hyperparameters(
     embedding_rate=0,
     token_dropout=0,
     channel_dropout=0.05,
-    effort=1000,
+    budget=1000,
     muon=True,
     batch_examples=64,
 )
-NEW = replace(PRETRAINED, embedding_rate=5, token_dropout=0.05, effort=3000)
+NEW = replace(PRETRAINED, embedding_rate=5, token_dropout=0.05, budget=3000)
 PRACTISED = replace(PRETRAINED, rate=1e-3)  # For a model that answers already, and has more to forget.
 HINT_SPREAD = 0.15
 HELD_PASSAGES = 600
@@ -116,19 +116,19 @@ class AnswerObjective(Objective[AnswerPredictor]):
         return rows
 
     def set_up(self, start: Location | None, preset: str | None, seed: int) -> Setup:
-        body, suited = _start(start, preset, self.rows.inputs, seed)
+        body, hyperparameters = _start(start, preset, self.rows.inputs, seed)
         chunks = QuestionChunks(self.rows.inputs, body.tokenizer, body.weights["embedding"])
         body.warn_of_unknown(chunks.tokens)
         self._tokenizer = body.tokenizer
         self._answerable_N = np.array([bool(row) for row in self.validation.answers])
-        if not self.can_judge():
+        if not self.can_validate():
             self._abstention = self._with_usual_floor(Abstention())
-        return Setup(body, chunks, pointer_loss(chunks.tokens, self._spans), suited)
+        return Setup(body, chunks, pointer_loss(chunks.tokens, self._spans), hyperparameters)
 
-    def can_judge(self) -> bool:
+    def can_validate(self) -> bool:
         return any(self.validation.answers)
 
-    def judge(self, network: Network) -> tuple[float, int]:
+    def validate(self, network: Network) -> tuple[float, int]:
         _, scores_N2 = self._marked_guesses(network)
         return scores_N2[self._answerable_N, 1].mean(), int(self._answerable_N.sum())
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from amxsmall.model.chunks import Chunks, Reading, positions_within
+from amxsmall.model.chunks import ChunkBatch, Chunks, positions_within
 from amxsmall.model.int8_table import row_directions
 from amxsmall.model.network import Batch
 from amxsmall.tasks.answering.hints import find_hints
@@ -18,7 +18,7 @@ _OPENS_SENTENCE = AFTER_BLANK | STARTS_WITH_CAPITAL
 
 
 class QuestionChunks(Chunks):
-    """A row of a Reading that is not the passage's has -1 in `token_T`."""
+    """A row of a ChunkBatch that is not the passage's has -1 in `token_T`."""
 
     owned, margin = 320, LONGEST_ANSWER // 2
 
@@ -35,7 +35,7 @@ class QuestionChunks(Chunks):
     def used_ids(self) -> np.ndarray:
         return np.union1d(super().used_ids(), self._questions.ids)
 
-    def read(self, chosen: np.ndarray) -> Reading:
+    def read(self, chosen: np.ndarray) -> ChunkBatch:
         rows, asked_K = self.rows[chosen], self._asked[chosen]
         chunk_T, position_T = np.repeat(np.arange(len(chosen)), rows), positions_within(rows)
         into_passage_T = position_T - 1 - asked_K[chunk_T]
@@ -56,4 +56,4 @@ class QuestionChunks(Chunks):
         hints_TH = find_hints(self._table_VD, ids_T, is_stop_T, bounds, asked_K)
         owned_T = (token_T >= self.first[chosen][chunk_T]) & (token_T < self.end[chosen][chunk_T])
         batch = Batch(ids_T, features_T, bounds, hints_TH, self.after_break(token_T, is_passage_T))
-        return Reading(batch, chunk_T, token_T, owned_T)
+        return ChunkBatch(batch, chunk_T, token_T, owned_T)

@@ -9,7 +9,7 @@ import numpy as np
 from amxsmall.autograd import Tensor
 from amxsmall.autograd.losses import cross_entropy
 from amxsmall.kernels.jit import inlined, kernel
-from amxsmall.model.chunks import Reading
+from amxsmall.model.chunks import ChunkBatch
 from amxsmall.model.network import Network
 from amxsmall.tasks.answering.chunks import LONGEST_ANSWER, QuestionChunks
 from amxsmall.tasks.shared.fine_tuning import TaskLoss
@@ -34,7 +34,7 @@ class Guesses(NamedTuple):
 
 
 def pointer_loss(tokens: Tokens, spans: Sequence[tuple[int, int] | None]) -> TaskLoss:
-    target_N2 = np.full((len(spans), POINTERS), -2)  # No row of a Reading has this token.
+    target_N2 = np.full((len(spans), POINTERS), -2)  # No row of a ChunkBatch has this token.
     for row, span in enumerate(spans):
         first, end = tokens.bounds[row : row + 2]
         if span:
@@ -42,7 +42,7 @@ def pointer_loss(tokens: Tokens, spans: Sequence[tuple[int, int] | None]) -> Tas
             target_N2[row, 1] = first + np.searchsorted(tokens.starts[first:end], span[1]) - 1
 
     def loss(
-        network: Network, states_TD: Tensor, read: Reading, text_B: np.ndarray, example_K: np.ndarray
+        network: Network, states_TD: Tensor, read: ChunkBatch, text_B: np.ndarray, example_K: np.ndarray
     ) -> Tensor:
         # A softmax for each chunk, over its L places. Those past its end, or in its question, are barred.
         marker_K, rows_K = read.batch.bounds[:-1], np.diff(read.batch.bounds)

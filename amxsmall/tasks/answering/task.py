@@ -13,7 +13,7 @@ from amxsmall.tasks.answering.answers import Answer, checked_answers, unpacked_a
 from amxsmall.tasks.answering.predictor import AnswerPredictor
 from amxsmall.tasks.shared.inputs import as_names
 from amxsmall.tasks.shared.metrics import Scores
-from amxsmall.tasks.shared.task import Column, Fields, Table, Task
+from amxsmall.tasks.shared.task import Column, Fields, ReportTable, Task
 
 log = logging.getLogger(__name__)
 
@@ -64,17 +64,17 @@ class Answering(Task):
             log.info("Rows whose %r is blank, which count as unanswerable: %d.", column.field, blank)
         return answers
 
-    def tables(self, scores: Scores) -> list[Table]:
+    def tables(self, scores: Scores) -> list[ReportTable]:
         """It needs only what `answer_scores` gives. A model with a floor of confidence adds the rest."""
         by_floor = []
         for row in scores.get("coverage", ()):
             mark = " (in use)" if row["min_confidence"] == scores["min_confidence"] else ""
             by_floor.append([f"{row['min_confidence']:.4f}{mark}", *(row[key] for key in _BY_FLOOR)])
         return [
-            Table(
+            ReportTable(
                 ["", "score"], [[name, scores[key]] for key, name in _BY_KIND.items()], after_training=True
             ),
-            Table(["--min-confidence", *_BY_FLOOR.values()], by_floor, after_training=True),
+            ReportTable(["--min-confidence", *_BY_FLOOR.values()], by_floor, after_training=True),
         ]
 
 

@@ -11,14 +11,14 @@ from scipy.sparse import csr_array
 from amxsmall.autograd import Tensor
 from amxsmall.autograd.losses import binary_cross_entropy, cross_entropy, soft_cross_entropy
 from amxsmall.errors import DataError
-from amxsmall.model.chunks import Chunks, Reading
+from amxsmall.model.chunks import ChunkBatch, Chunks
 from amxsmall.model.folder import Location, Stored
 from amxsmall.model.network import Network
 from amxsmall.model.weights import Arrays, new_head
 from amxsmall.tasks.classification.labels import Labels, is_matrix
 from amxsmall.tasks.classification.predictor import LabelPredictor
 from amxsmall.tasks.classification.soft_labels import soft_targets
-from amxsmall.tasks.classification.stacking import Evidence, Stacking, row_blocks
+from amxsmall.tasks.classification.stacking import LabelStacking, ValidationScores, row_blocks
 from amxsmall.tasks.lexical.training import WordTraining
 from amxsmall.tasks.shared.annotation import Effort
 from amxsmall.tasks.shared.arguments import as_answers, as_texts, check_varied
@@ -29,8 +29,8 @@ from amxsmall.tasks.shared.objective import Labelled, Objective, Setup, hold_out
 from amxsmall.tasks.shared.predictor import HEAD, example_means, mean_states
 from amxsmall.tasks.shared.starting import choose_start
 
-PRETRAINED = Hyperparameters(rate=3e-3, embedding_rate=3, token_dropout=0.1, channel_dropout=0.1, effort=3000)
-NEW = Hyperparameters(rate=2e-3, embedding_rate=10, token_dropout=0.1, channel_dropout=0.15, effort=3600)
+PRETRAINED = Hyperparameters(rate=3e-3, embedding_rate=3, token_dropout=0.1, channel_dropout=0.1, budget=3000)
+NEW = Hyperparameters(rate=2e-3, embedding_rate=10, token_dropout=0.1, channel_dropout=0.15, budget=3600)
 SMOOTHING = 0.1
 MOST_EMPHASIS = 4  # On the rows of a rare label.
 
@@ -125,7 +125,7 @@ class LabelObjective(Objective[LabelPredictor]):
         self._targets_NC = self._given_NC  # Of bool, or with a teacher's probabilities, of float32.
         if probabilities is not None:
             self._targets_NC = csr_array(soft_targets(labels, self._given_NC.toarray(), probabilities))
-        self._stacking = Stacking()
+        self._stacking = LabelStacking()
         self._word_training: WordTraining | None = None
 
     def held_out(self, seed: int) -> np.ndarray:
@@ -151,7 +151,7 @@ class LabelObjective(Objective[LabelPredictor]):
             body, body.chunks(self.rows.inputs), self._loss(), PRETRAINED if body.pretrained else NEW
         )
 
-    def judge(self, network: Network) -> tuple[float, int]:
+    def validate(self, network: Network) -> tuple[float, int]:
         labels, true_NC = self._labels, self._check_NC
         means_ND, right, chosen = mean_states(network, self._check_chunks).data, 0, 0
         for rows in row_blocks(*true_NC.shape):
@@ -166,8 +166,8 @@ class LabelObjective(Objective[LabelPredictor]):
         self._words = self._word_training.learn(wanted_N)
 
     def calibrate(self, network: Network) -> None:
-        evidence = Evidence.of(self._labels, self._words, network, self._tokenizer, *self.validation)
-        self._stacking = Stacking.fit(self._labels, evidence)
+        scores = ValidationScores.of(self._labels, self._words, network, self._tokenizer, *self.validation)
+        self._stacking = LabelStacking.fit(self._labels, scores)
 
     def predictor(self, network: Stored) -> LabelPredictor:
         return LabelPredictor.of(network, self._labels, self._stacking, self._words)
@@ -189,7 +189,7 @@ class LabelObjective(Objective[LabelPredictor]):
         weight_N /= weight_N.mean()
 
         def loss(
-            network: Network, states_TD: Tensor, read: Reading, text_B: np.ndarray, example_K: np.ndarray
+            network: Network, states_TD: Tensor, read: ChunkBatch, text_B: np.ndarray, example_K: np.ndarray
         ) -> Tensor:
             logits_BC = network.head(example_means(states_TD, read, example_K), HEAD)
             if multi_label:

@@ -10,9 +10,9 @@ import numpy as np
 from amxsmall.model.folder import Stored
 from amxsmall.tasks.classification.labels import Labels
 from amxsmall.tasks.classification.scores import label_scores
-from amxsmall.tasks.classification.stacking import Stacking, row_blocks
-from amxsmall.tasks.lexical.cascade import Cascade, Readings, stored_arrays
-from amxsmall.tasks.lexical.openings import Stage
+from amxsmall.tasks.classification.stacking import LabelStacking, row_blocks
+from amxsmall.tasks.lexical.cascade import AmountRead, Cascade, stored_arrays
+from amxsmall.tasks.lexical.early_exit import PrefixScores
 from amxsmall.tasks.lexical.word_model import WordModel
 from amxsmall.tasks.shared.annotation import Annotations, FieldKind, PredictionOptions, rounded
 from amxsmall.tasks.shared.details import check_labels, read_detail
@@ -20,41 +20,43 @@ from amxsmall.tasks.shared.details import check_labels, read_detail
 FEW_RANKS = 16  # Up to so many of the likeliest labels are found sooner one by one than by sorting.
 
 
-class Chances(NamedTuple):
+class Probabilities(NamedTuple):
     p_NC: np.ndarray
-    readings: Readings
+    amount_read: AmountRead
 
 
 class LabelPredictor(Cascade):
     takes = ("precision", "cascade", "min_confidence", "top_k", "effort", "explain")
     main_score = "accuracy"
-    _stacking: Stacking
+    _stacking: LabelStacking
 
     @classmethod
-    def of(cls, network: Stored, labels: Labels, stacking: Stacking, words: WordModel) -> Self:
+    def of(cls, network: Stored, labels: Labels, stacking: LabelStacking, words: WordModel) -> Self:
         details = {"labels": asdict(labels), "joining": asdict(stacking)}
         return cls(replace(network, extras=stored_arrays(words), details=details))
 
     def _unpack(self, stored: Stored) -> None:
         self.labels = read_detail(stored, "labels", Labels)
         check_labels(self.labels.names)
-        self._stacking = read_detail(stored, "joining", Stacking)
+        self._stacking = read_detail(stored, "joining", LabelStacking)
         self._unpack_first_tier(stored, len(self.labels.names), "the labels do not fit the n-grams")
 
-    def chances(self, texts: Sequence[str], options: PredictionOptions) -> Chances:
+    def chances(self, texts: Sequence[str], options: PredictionOptions) -> Probabilities:
         """For all the texts at once. `in_blocks` needs less memory."""
         p_NC = np.empty((len(texts), len(self.labels.names)), np.float32)
-        readings = Readings(np.empty(len(texts), int), np.empty(len(texts), int))
+        amount_read = AmountRead(np.empty(len(texts), int), np.empty(len(texts), int))
         for rows, block in self.in_blocks(texts, options):
-            p_NC[rows], (readings.characters_N[rows], readings.tokens_N[rows]) = block
-        return Chances(p_NC, readings)
+            p_NC[rows], (amount_read.characters_N[rows], amount_read.tokens_N[rows]) = block
+        return Probabilities(p_NC, amount_read)
 
-    def in_blocks(self, texts: Sequence[str], options: PredictionOptions) -> Iterator[tuple[slice, Chances]]:
+    def in_blocks(
+        self, texts: Sequence[str], options: PredictionOptions
+    ) -> Iterator[tuple[slice, Probabilities]]:
         """Few enough rows at a time that any number of labels fits. No texts make one empty block."""
         for rows in row_blocks(max(len(texts), 1), len(self.labels.names)):
             yield rows, self._block(texts[rows], options)
 
-    def _block(self, texts: Sequence[str], options: PredictionOptions) -> Chances:
+    def _block(self, texts: Sequence[str], options: PredictionOptions) -> Probabilities:
         labels, stacking, effort = self.labels, self._stacking, options.chosen_effort
         ngrams_NC = self.first_tier.scores(texts)
         logits_NC = stacking.alone(ngrams_NC)
@@ -64,25 +66,25 @@ class LabelPredictor(Cascade):
             else np.full(len(texts), effort == "high")
         )
 
-        def take(stage: Stage) -> None:
-            logits_NC[stage.row_B] = stacking.together(stage.scores_BC, ngrams_NC[stage.row_B])
+        def take(prefix: PrefixScores) -> None:
+            logits_NC[prefix.row_B] = stacking.together(prefix.scores_BC, ngrams_NC[prefix.row_B])
 
-        def is_sure(stage: Stage) -> np.ndarray:
-            return labels.margin(logits_NC[stage.row_B]) * stage.steadiness > stacking.sureness
+        def is_sure(prefix: PrefixScores) -> np.ndarray:
+            return labels.margin(logits_NC[prefix.row_B]) * prefix.steadiness > stacking.sureness
 
         may_stop = effort == "default" and stacking.sureness is not None
-        readings = self._read_hard(texts, hard_N, options, take, is_sure if may_stop else None)
-        return Chances(labels.probabilities(logits_NC) if len(texts) else logits_NC, readings)
+        amount_read = self._read_hard(texts, hard_N, options, take, is_sure if may_stop else None)
+        return Probabilities(labels.probabilities(logits_NC) if len(texts) else logits_NC, amount_read)
 
     def evaluate(
         self, texts: Sequence[str], true: Sequence[frozenset[Any]], options: PredictionOptions
     ) -> dict[str, Any]:
         predicted: list[frozenset[Any]] = []
         confidence_N, skipped = np.empty(len(texts)), 0
-        for rows, (p_BC, readings) in self.in_blocks(texts, options):
+        for rows, (p_BC, amount_read) in self.in_blocks(texts, options):
             predicted += map(frozenset, self.labels.named(p_BC))
             confidence_N[rows] = rounded(self.labels.confidence(p_BC))
-            skipped += readings.skipped_network
+            skipped += amount_read.skipped_network
         return label_scores(texts, true, predicted, confidence_N) | {"skipped_network": skipped / len(texts)}
 
     def figures(self) -> dict[str, Any]:
@@ -94,17 +96,17 @@ class LabelPredictor(Cascade):
 
     def annotate(self, texts: Sequence[str], options: PredictionOptions) -> Annotations:
         whole = Annotations({name: [] for name in self.output_fields(options)}, 0)
-        for rows, (p_BC, readings) in self.in_blocks(texts, options):
-            block = label_annotations(self.labels, p_BC, options, readings.tokens)
+        for rows, (p_BC, amount_read) in self.in_blocks(texts, options):
+            block = label_annotations(self.labels, p_BC, options, amount_read.tokens)
             if options.explain:
                 block.columns["explanation"] = [
                     self._explanation(text, read, self._towards_answer(p_C), options, signed=False)
-                    for text, read, p_C in zip(texts[rows], readings.characters_N, p_BC, strict=True)
+                    for text, read, p_C in zip(texts[rows], amount_read.characters_N, p_BC, strict=True)
                 ]
             for name, values in block.columns.items():
                 whole.columns[name] += values
             whole.tokens += block.tokens
-            whole.skipped_network += readings.skipped_network
+            whole.skipped_network += amount_read.skipped_network
             whole.label_counts.update(block.label_counts)
         return whole
 

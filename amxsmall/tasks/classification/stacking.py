@@ -12,7 +12,7 @@ from scipy.special import expit, logsumexp
 
 from amxsmall.model.network import Network
 from amxsmall.tasks.classification.labels import Labels
-from amxsmall.tasks.lexical.openings import Stage, never_sure, read_in_stages
+from amxsmall.tasks.lexical.early_exit import PrefixScores, never_sure, score_prefixes
 from amxsmall.tasks.lexical.word_model import WordModel
 from amxsmall.tasks.shared.calibration import fit_weights
 from amxsmall.tasks.shared.details import check_finite
@@ -26,14 +26,14 @@ BLOCK_SCORES = 1 << 21  # Rows times labels, at once.
 LIKELIEST, SAMPLED = 96, 64
 
 
-class Evidence(NamedTuple):
+class ValidationScores(NamedTuple):
     """The validation rows' scores for K of the labels each."""
 
     network_NK: np.ndarray
     ngrams_NK: np.ndarray
     targets_NK: np.ndarray
     count_K: np.ndarray | float = 1.0  # How many labels a column stands for.
-    openings: Sequence[Stage] = ()  # Those of one row come in the order of their length.
+    prefixes: Sequence[PrefixScores] = ()  # Those of one row come in the order of their length.
 
     @classmethod
     def of(
@@ -46,7 +46,7 @@ class Evidence(NamedTuple):
         true: Sequence[frozenset[Any]],
     ) -> Self:
         step, C = -(-len(texts) // MOST_ROWS), len(labels.names)
-        texts, true, parts, openings = texts[::step], true[::step], [], []
+        texts, true, parts, prefixes = texts[::step], true[::step], [], []
         ranks, count_K = np.arange(C), np.ones(C)
         if C > LIKELIEST + SAMPLED:
             each = (C - LIKELIEST) / SAMPLED
@@ -55,17 +55,17 @@ class Evidence(NamedTuple):
         for rows in row_blocks(len(texts), C):
             ngrams_BC, targets_BC = words.scores(texts[rows]), labels.targets(true[rows])
             network_BC, all_B = np.empty_like(ngrams_BC), np.arange(len(ngrams_BC))
-            stages = list(read_in_stages(network, tokenizer, texts[rows], all_B, never_sure))
-            for stage in stages:
-                network_BC[stage.row_B] = stage.scores_BC
-            priority_BC = np.where(targets_BC, np.inf, Stacking().together(network_BC, ngrams_BC))
+            block_prefixes = list(score_prefixes(network, tokenizer, texts[rows], all_B, never_sure))
+            for prefix in block_prefixes:
+                network_BC[prefix.row_B] = prefix.scores_BC
+            priority_BC = np.where(targets_BC, np.inf, LabelStacking().together(network_BC, ngrams_BC))
             label_BK = np.argsort(-priority_BC, axis=1)[:, ranks]
             parts.append([np.take_along_axis(x, label_BK, 1) for x in (network_BC, ngrams_BC, targets_BC)])
-            for stage in stages:
-                scores_BK = np.take_along_axis(stage.scores_BC, label_BK[stage.row_B], 1)
-                openings.append(stage._replace(row_B=stage.row_B + rows.start, scores_BC=scores_BK))
+            for prefix in block_prefixes:
+                scores_BK = np.take_along_axis(prefix.scores_BC, label_BK[prefix.row_B], 1)
+                prefixes.append(prefix._replace(row_B=prefix.row_B + rows.start, scores_BC=scores_BK))
         network_NK, ngrams_NK, targets_NK = map(np.concatenate, zip(*parts, strict=True))
-        return cls(network_NK, ngrams_NK, targets_NK, count_K, openings)
+        return cls(network_NK, ngrams_NK, targets_NK, count_K, prefixes)
 
 
 def row_blocks(rows: int, labels: int) -> list[slice]:
@@ -74,7 +74,7 @@ def row_blocks(rows: int, labels: int) -> list[slice]:
 
 
 @dataclass(frozen=True)
-class Stacking:
+class LabelStacking:
     """The defaults serve where there are no validation rows. A bias matters only with many labels a row."""
 
     network_weight: float = 0.7
@@ -83,14 +83,14 @@ class Stacking:
     alone_weight: float = 5.0
     alone_bias: float = 0.0
     threshold: float | None = None  # The n-grams answer alone above this margin.
-    sureness: float | None = None  # The network stops reading above this margin times Stage.steadiness.
+    sureness: float | None = None  # The network exits early above this margin times a prefix's steadiness.
 
     def __post_init__(self) -> None:
         check_finite(self, "the stacking weights")
 
     @classmethod
-    def fit(cls, labels: Labels, evidence: Evidence) -> Self:
-        network_NK, ngrams_NK, targets_NK, count_K, openings = evidence
+    def fit(cls, labels: Labels, scores: ValidationScores) -> Self:
+        network_NK, ngrams_NK, targets_NK, count_K, prefixes = scores
 
         def weights(scores: Sequence[np.ndarray], usual: Sequence[float]) -> list[float]:
             return fit_weights(scores, targets_NK, usual, independent=labels.multi_label, count_C=count_K)
@@ -113,16 +113,16 @@ class Stacking:
         whole_N = right(whole_NK)
         threshold = cascade_threshold(labels.margin(ngrams_NK), whole_N - right(stacking.alone(ngrams_NK)))
 
-        # An opening could end its row's reading if it is surer than all before it. Where it does, its answer
-        # takes the place of the next such opening's, or of the whole text's.
+        # A prefix could end its row's reading if it is surer than all before it. Where it does, its answer
+        # takes the place of the next such prefix's, or of the whole text's.
         stacking = replace(stacking, threshold=threshold)
         surest_N, stops = np.where(stacking.skips(labels, ngrams_NK), np.inf, -np.inf), []
-        for stage in openings:
-            logits_BK = stacking.together(stage.scores_BC, ngrams_NK[stage.row_B])
-            sureness_B = labels.margin(logits_BK) * stage.steadiness
-            ends_B = ~stage.is_whole_B & (sureness_B > surest_N[stage.row_B])
-            surest_N[stage.row_B[ends_B]] = sureness_B[ends_B]
-            stops.append((stage.row_B[ends_B], sureness_B[ends_B], right(logits_BK, stage.row_B)[ends_B]))
+        for prefix in prefixes:
+            logits_BK = stacking.together(prefix.scores_BC, ngrams_NK[prefix.row_B])
+            sureness_B = labels.margin(logits_BK) * prefix.steadiness
+            ends_B = ~prefix.is_whole_B & (sureness_B > surest_N[prefix.row_B])
+            surest_N[prefix.row_B[ends_B]] = sureness_B[ends_B]
+            stops.append((prefix.row_B[ends_B], sureness_B[ends_B], right(logits_BK, prefix.row_B)[ends_B]))
         sureness_S, lost_S, later_N = np.empty(0), np.empty(0), whole_N.copy()
         for row_B, sureness_B, right_B in reversed(stops):
             sureness_S, lost_S = (

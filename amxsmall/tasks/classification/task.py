@@ -16,7 +16,7 @@ from amxsmall.tasks.classification.labels import are_flags
 from amxsmall.tasks.classification.soft_labels import checked_probabilities
 from amxsmall.tasks.shared.metrics import Scores
 from amxsmall.tasks.shared.spellings import warn_of_twins
-from amxsmall.tasks.shared.task import Column, Table, Task, label_tables
+from amxsmall.tasks.shared.task import Column, ReportTable, Task, label_tables
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Classification(Task):
             log.warning("%s Rows like this, whose probabilities are not used: %d.", faults[0], len(faults))
         return {"probabilities": rows} if any(rows) else {}
 
-    def tables(self, scores: Scores) -> list[Table]:
+    def tables(self, scores: Scores) -> list[ReportTable]:
         return label_tables(scores)
 
 

@@ -15,7 +15,7 @@ from amxsmall.tasks.shared.annotation import (
     Annotations,
     FieldKind,
     PredictionOptions,
-    Vector,
+    VectorKind,
     described_labels,
     rounded,
 )
@@ -48,7 +48,7 @@ class VectorPredictor(Predictor):
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
         if options.labels:
             described_labels(options.labels, to_choose_among=True)
-        return label_fields(False, options) if options.labels else {"embedding": Vector(self.width)}
+        return label_fields(False, options) if options.labels else {"embedding": VectorKind(self.width)}
 
     def annotate(self, texts: Sequence[str], options: PredictionOptions) -> Annotations:
         vectors_ND, tokens = self.vectors(texts, options.precision)

@@ -10,7 +10,7 @@ import numpy as np
 from amxsmall.autograd import Tensor
 from amxsmall.autograd.losses import cross_entropy
 from amxsmall.errors import DataError
-from amxsmall.model.chunks import Reading
+from amxsmall.model.chunks import ChunkBatch
 from amxsmall.model.folder import Location, Stored
 from amxsmall.model.network import Network
 from amxsmall.model.weights import new_head
@@ -27,9 +27,9 @@ from amxsmall.tasks.shared.predictor import HEAD
 from amxsmall.tasks.shared.starting import choose_start
 from amxsmall.text.tokens import Tokens
 
-PRETRAINED = Hyperparameters(rate=2e-3, embedding_rate=5, token_dropout=0.1, channel_dropout=0.1, effort=3000)
-NEW = Hyperparameters(rate=3e-3, embedding_rate=5, token_dropout=0.1, channel_dropout=0.15, effort=4000)
-MOST_NOVELTY = 0.3
+PRETRAINED = Hyperparameters(rate=2e-3, embedding_rate=5, token_dropout=0.1, channel_dropout=0.1, budget=3000)
+NEW = Hyperparameters(rate=3e-3, embedding_rate=5, token_dropout=0.1, channel_dropout=0.15, budget=4000)
+MOST_UNSEEN_WORD_RATE = 0.3
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -99,19 +99,19 @@ class SpanObjective(Objective[SpanPredictor]):
         body = choose_start(start, preset, texts, seed, span_edges=edges)
         body.weights.update(new_head(HEAD, body.config.width, tagging.tag_count, np.random.default_rng(seed)))
         self._tokenizer = body.tokenizer
-        suited = PRETRAINED if body.pretrained else NEW
-        if body.pretrained and novelty(texts, spans) > MOST_NOVELTY:
+        hyperparameters = PRETRAINED if body.pretrained else NEW
+        if body.pretrained and unseen_word_rate(texts, spans) > MOST_UNSEEN_WORD_RATE:
             # Most spans to come will be of words that training never saw. Those keep their places in the
             # table, so the words that it does see must keep theirs.
-            suited = replace(suited, embedding_rate=0)
+            hyperparameters = replace(hyperparameters, embedding_rate=0)
         chunks = body.chunks(texts)
         loss = _loss(tagging, tagging.tags(texts, chunks.tokens, spans), self._token_weights(chunks.tokens))
-        return Setup(body, chunks, loss, suited)
+        return Setup(body, chunks, loss, hyperparameters)
 
-    def can_judge(self) -> bool:
+    def can_validate(self) -> bool:
         return any(self.validation.answers)
 
-    def judge(self, network: Network) -> tuple[float, int]:
+    def validate(self, network: Network) -> tuple[float, int]:
         true = self.validation.answers
         return SpanFinder().f1(self._tag_scores(network), true), sum(map(len, true))
 
@@ -134,7 +134,7 @@ class SpanObjective(Objective[SpanPredictor]):
         return weight_T
 
 
-def novelty(texts: Sequence[str], rows: Sequence[frozenset[Span]]) -> float:
+def unseen_word_rate(texts: Sequence[str], rows: Sequence[frozenset[Span]]) -> float:
     """Good and Turing's estimate of the chance that a word in a new span was in no span before."""
     marked = (text[start:end] for text, spans in zip(texts, rows, strict=True) for start, end, _ in spans)
     counts = Counter(word for span in marked for word in span.casefold().split())
@@ -147,7 +147,7 @@ def _labelled(X: Any, y: Any, labels: Sequence[str]) -> Labelled:
 
 
 def _loss(tagging: Tagging, tags_LT: np.ndarray, weight_T: np.ndarray) -> TaskLoss:
-    def loss(network: Network, states_TD: Tensor, read: Reading, *_: np.ndarray) -> Tensor:
+    def loss(network: Network, states_TD: Tensor, read: ChunkBatch, *_: np.ndarray) -> Tensor:
         logits_TC, total = network.head(states_TD, HEAD), Tensor(0)
         owned = read.token_T[read.owned_T]
         wanted_LT, share_T = (

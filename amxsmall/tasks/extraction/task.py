@@ -9,7 +9,7 @@ from amxsmall.tasks.extraction.extractor import Extractor
 from amxsmall.tasks.extraction.spans import Span, checked_spans, confidence_of
 from amxsmall.tasks.shared.metrics import Scores
 from amxsmall.tasks.shared.spellings import warn_of_twins
-from amxsmall.tasks.shared.task import LABEL_FIELDS, Column, Fields, Table, Task, label_tables
+from amxsmall.tasks.shared.task import LABEL_FIELDS, Column, Fields, ReportTable, Task, label_tables
 
 SPAN_FIELDS = ("spans", "entities")
 
@@ -36,7 +36,7 @@ class Extraction(Task):
         warn_of_twins(name for spans in rows for *_, name in spans)
         return [list(map(_with_confidence, spans, given)) for spans, given in zip(rows, marked, strict=True)]
 
-    def tables(self, scores: Scores) -> list[Table]:
+    def tables(self, scores: Scores) -> list[ReportTable]:
         return label_tables(scores)
 
 

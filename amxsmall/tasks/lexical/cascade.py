@@ -1,4 +1,4 @@
-"""What classifiers and scorers share: a first tier, a network behind it, and the words that moved them."""
+"""The cascade of classifiers and scorers: a linear first tier, a network for hard texts, and explanations."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -12,8 +12,8 @@ from amxsmall.model.chunks import Chunks
 from amxsmall.model.folder import Stored
 from amxsmall.model.weights import Arrays
 from amxsmall.tasks.lexical import ngram_model, word_model
+from amxsmall.tasks.lexical.early_exit import PrefixScores, score_prefixes
 from amxsmall.tasks.lexical.ngram_model import NgramModel
-from amxsmall.tasks.lexical.openings import Stage, read_in_stages
 from amxsmall.tasks.lexical.weights import checked_array
 from amxsmall.tasks.lexical.word_model import WordModel
 from amxsmall.tasks.shared.annotation import EFFORTS, PredictionOptions
@@ -26,7 +26,7 @@ EXPLAINING_WORDS = 5
 TIMED_CHARACTERS = 1 << 18
 
 
-class Readings(NamedTuple):
+class AmountRead(NamedTuple):
     """How much of each text the network read. Both are -1 where the first tier answered alone."""
 
     characters_N: np.ndarray
@@ -85,18 +85,18 @@ class Cascade(Predictor):
         texts: Sequence[str],
         hard_N: np.ndarray,
         options: PredictionOptions,
-        take: Callable[[Stage], None],
-        is_sure: Callable[[Stage], np.ndarray] | None,
-    ) -> Readings:
-        """`take` is given each stage before `is_sure` is. A row's last stage is the one that counts."""
-        readings = Readings(np.full(len(texts), -1), np.full(len(texts), -1))
+        take: Callable[[PrefixScores], None],
+        is_sure: Callable[[PrefixScores], np.ndarray] | None,
+    ) -> AmountRead:
+        """`take` is given each prefix before `is_sure` is. A row's last prefix is the one that counts."""
+        amount_read = AmountRead(np.full(len(texts), -1), np.full(len(texts), -1))
         if hard_N.any():
             network, tokenizer = self.network(options.precision), self.stored.tokenizer
-            for stage in read_in_stages(network, tokenizer, texts, np.flatnonzero(hard_N), is_sure):
-                take(stage)
-                readings.characters_N[stage.row_B] = stage.characters_B
-                readings.tokens_N[stage.row_B] = stage.tokens_B
-        return readings
+            for prefix in score_prefixes(network, tokenizer, texts, np.flatnonzero(hard_N), is_sure):
+                take(prefix)
+                amount_read.characters_N[prefix.row_B] = prefix.characters_B
+                amount_read.tokens_N[prefix.row_B] = prefix.tokens_B
+        return amount_read
 
     def _word_model(self) -> WordModel:
         if not isinstance(self.first_tier, WordModel):

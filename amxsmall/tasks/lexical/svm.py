@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from amxsmall.kernels.jit import kernel
-from amxsmall.tasks.lexical.weights import Weights, add_scores
+from amxsmall.tasks.lexical.weights import LinearWeights, add_scores
 from amxsmall.text.tfidf import SparseRows
 
 COST = 0.5
@@ -53,7 +53,7 @@ def descend(
     row_B: np.ndarray,
     problem: Problem,
     duals: SparseRows,
-    weights: Weights,
+    weights: LinearWeights,
     bias_C: np.ndarray,
 ) -> float:
     """Set the duals of each of x's rows to their best values in turn. Returns the largest gradient met."""
@@ -111,7 +111,7 @@ def descend(
 
 @kernel
 def _step(
-    columns: np.ndarray, values: np.ndarray, moved: np.ndarray, step_C: np.ndarray, weights: Weights
+    columns: np.ndarray, values: np.ndarray, moved: np.ndarray, step_C: np.ndarray, weights: LinearWeights
 ) -> None:
     """Add the outer product of a row and step_C, which is zero but for the labels in `moved`."""
     dense_FC, sparse_K, label_K, bounds = weights

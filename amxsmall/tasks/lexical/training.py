@@ -11,9 +11,9 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array, identity, vstack
 
 from amxsmall.errors import DataError
-from amxsmall.model.chunks import positions_within, runs
+from amxsmall.model.chunks import batch_by_size, positions_within
 from amxsmall.tasks.lexical import svm
-from amxsmall.tasks.lexical.weights import MOST_LABELS, Weights, dense, padded, sparse
+from amxsmall.tasks.lexical.weights import MOST_LABELS, LinearWeights, dense, padded, sparse
 from amxsmall.tasks.lexical.word_model import Features, WordModel
 from amxsmall.text.bags import Vocabulary
 from amxsmall.text.tfidf import SparseRows
@@ -76,7 +76,7 @@ class WordTraining:
 
     def _solve(
         self, wanted_N: np.ndarray, duals: SparseRows | None, from_bayes: bool, epochs: int
-    ) -> tuple[Weights, np.ndarray, SparseRows]:
+    ) -> tuple[LinearWeights, np.ndarray, SparseRows]:
         """Returns the weights, the bias and the duals."""
         problem = self._problem(
             self._weight_N * wanted_N / (self._weight_N[wanted_N].mean() if wanted_N.any() else 1)
@@ -182,7 +182,7 @@ class WordTraining:
     def _blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         # A product also costs a pass over the features, so with very many a block must be larger.
         most = max(BLOCK_ENTRIES, self._spellings.shape[1] // 4)
-        return (rows[run] for run in runs(np.diff(self._windows.indptr)[rows], most))
+        return (rows[run] for run in batch_by_size(np.diff(self._windows.indptr)[rows], most))
 
     def _problem(self, weight_N: np.ndarray) -> svm.Problem:
         targets, weight_R = self._targets, (weight_N[self._text_R] * self._share_R).astype(np.float32)
@@ -195,7 +195,7 @@ class WordTraining:
 
     def _starting_point(
         self, problem: svm.Problem, duals: SparseRows | None, from_bayes: bool
-    ) -> tuple[Weights, np.ndarray]:
+    ) -> tuple[LinearWeights, np.ndarray]:
         """The prior, plus what the duals have added to it."""
         C, F = self._C, len(self._features.idf_F)
         amounts_RC = csr_array(self._targets[self._text_R] * problem.weight_R[:, None])
@@ -238,7 +238,7 @@ class WordTraining:
         amounts_CR = amounts_RC.T.tocsr()
         amounts_CR.eliminate_zeros()
         entries_C = _with_values(amounts_CR, np.ones(amounts_CR.nnz)) @ np.diff(self._windows.indptr)
-        for run in runs(entries_C, 8 * BLOCK_ENTRIES):
+        for run in batch_by_size(entries_C, 8 * BLOCK_ENTRIES):
             labels = slice(run[0], run[-1] + 1)
             yield labels, amounts_CR[labels] @ self._windows @ self._spellings
 
@@ -269,7 +269,7 @@ def _to_naive_bayes(sums_FC: np.ndarray, rows: float) -> None:
     sums_FC *= BAYES_MARGIN / max(lead / max(rows, 1), BAYES_MARGIN)
 
 
-def _quantised(weights: Weights) -> tuple[Weights, np.ndarray]:
+def _quantised(weights: LinearWeights) -> tuple[LinearWeights, np.ndarray]:
     """In int8, with a scale for each feature."""
     dense_FC, sparse_K, label_K, bounds = weights
     if weights.is_dense:

@@ -12,7 +12,7 @@ MOST_LABELS = 256  # That one feature has weights for.
 LANES = 16  # Dense rows are padded to a multiple of this, so that vector loops leave no scalar remainder.
 
 
-class Weights(NamedTuple):
+class LinearWeights(NamedTuple):
     """Either `dense_FC`, or feature f has sparse_K[bounds[f]:bounds[f + 1]] for those of `label_K`."""
 
     dense_FC: np.ndarray
@@ -29,13 +29,15 @@ def padded(label_count: int) -> int:
     return label_count + -label_count % LANES
 
 
-def dense(weights_FC: np.ndarray) -> Weights:
-    return Weights(weights_FC, np.empty(0, weights_FC.dtype), np.empty(0, np.int32), np.empty(0, np.int64))
+def dense(weights_FC: np.ndarray) -> LinearWeights:
+    return LinearWeights(
+        weights_FC, np.empty(0, weights_FC.dtype), np.empty(0, np.int32), np.empty(0, np.int64)
+    )
 
 
-def sparse(weights_K: np.ndarray, label_K: np.ndarray, bounds: np.ndarray) -> Weights:
+def sparse(weights_K: np.ndarray, label_K: np.ndarray, bounds: np.ndarray) -> LinearWeights:
     no_rows = np.empty((0, 0), weights_K.dtype)
-    return Weights(no_rows, np.array(weights_K), label_K.astype(np.int32), bounds.astype(np.int64))
+    return LinearWeights(no_rows, np.array(weights_K), label_K.astype(np.int32), bounds.astype(np.int64))
 
 
 def checked_array(arrays: Mapping[str, np.ndarray], name: str, dtype: type, *shape: int) -> np.ndarray:
@@ -67,7 +69,7 @@ def add_product(columns: np.ndarray, values: np.ndarray, weights_FC: np.ndarray,
 
 
 @kernel
-def add_scores(columns: np.ndarray, values: np.ndarray, weights: Weights, sums_C: np.ndarray) -> None:
+def add_scores(columns: np.ndarray, values: np.ndarray, weights: LinearWeights, sums_C: np.ndarray) -> None:
     """`add_product` for either form."""
     dense_FC, sparse_K, label_K, bounds = weights
     if not len(bounds):

@@ -16,7 +16,7 @@ from amxsmall.kernels.simd import fma, load, pointer_to, prefetch, splat, store,
 from amxsmall.model.chunks import positions_within
 from amxsmall.tasks.lexical.weights import (
     LANES,
-    Weights,
+    LinearWeights,
     add_product,
     add_scores,
     checked_array,
@@ -57,7 +57,7 @@ class WordModel:
     """
 
     def __init__(
-        self, features: Features, weights: Weights, scales_F: np.ndarray, bias_C: np.ndarray
+        self, features: Features, weights: LinearWeights, scales_F: np.ndarray, bias_C: np.ndarray
     ) -> None:
         self.features, self.weights, self.scales_F, self.bias_C = features, weights, scales_F, bias_C
         self._table = hash_table(features.hashes_F, 4 << len(features.hashes_F).bit_length())
@@ -186,7 +186,7 @@ def _add_features(
     rows: SparseRows,
     table: np.ndarray,
     factors_F2: np.ndarray,
-    weights: Weights,
+    weights: LinearWeights,
     sums_RC: np.ndarray,
     squares_R: np.ndarray,
 ) -> None:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from amxsmall.model.folder import Stored
-from amxsmall.tasks.lexical.cascade import Cascade, Readings, stored_arrays
-from amxsmall.tasks.lexical.openings import Stage
+from amxsmall.tasks.lexical.cascade import AmountRead, Cascade, stored_arrays
+from amxsmall.tasks.lexical.early_exit import PrefixScores
 from amxsmall.tasks.lexical.word_model import WordModel
 from amxsmall.tasks.scoring.scores import regression_scores
-from amxsmall.tasks.scoring.stacking import Scale, Stacking, distances
+from amxsmall.tasks.scoring.stacking import Scale, ScoreStacking, distances
 from amxsmall.tasks.shared.annotation import Annotations, FieldKind, PredictionOptions
 from amxsmall.tasks.shared.details import read_detail
 from amxsmall.tasks.shared.metrics import Scores
@@ -19,22 +19,22 @@ from amxsmall.tasks.shared.metrics import Scores
 
 class Predictions(NamedTuple):
     score_N: np.ndarray
-    readings: Readings
+    amount_read: AmountRead
 
 
 class ScorePredictor(Cascade):
     takes = ("precision", "cascade", "cutoffs", "effort", "explain")
     main_score = "pearson"
-    _stacking: Stacking
+    _stacking: ScoreStacking
 
     @classmethod
-    def of(cls, network: Stored, scale: Scale, stacking: Stacking, words: WordModel) -> Self:
+    def of(cls, network: Stored, scale: Scale, stacking: ScoreStacking, words: WordModel) -> Self:
         details = {"scale": asdict(scale), "stacking": asdict(stacking)}
         return cls(replace(network, extras=stored_arrays(words), details=details))
 
     def _unpack(self, stored: Stored) -> None:
         self._scale = Scale(**stored.details["scale"])
-        self._stacking = read_detail(stored, "stacking", Stacking)
+        self._stacking = read_detail(stored, "stacking", ScoreStacking)
         self._unpack_first_tier(stored, 1, "the n-grams give more than one score")
 
     def predictions(self, texts: Sequence[str], options: PredictionOptions) -> Predictions:
@@ -44,17 +44,17 @@ class ScorePredictor(Cascade):
         standard_N = stacking.alone(ngrams_N)
         near_N = ~stacking.skips(standard_N, cutoffs_K) & (effort != "low")
 
-        def take(stage: Stage) -> None:
-            standard_N[stage.row_B] = stacking.together(
-                stage.scores_BC[:, 0].astype(float), ngrams_N[stage.row_B]
+        def take(prefix: PrefixScores) -> None:
+            standard_N[prefix.row_B] = stacking.together(
+                prefix.scores_BC[:, 0].astype(float), ngrams_N[prefix.row_B]
             )
 
-        def is_sure(stage: Stage) -> np.ndarray:
-            return distances(standard_N[stage.row_B], cutoffs_K) * stage.steadiness > stacking.sureness
+        def is_sure(prefix: PrefixScores) -> np.ndarray:
+            return distances(standard_N[prefix.row_B], cutoffs_K) * prefix.steadiness > stacking.sureness
 
         may_stop = len(cutoffs_K) and stacking.sureness is not None
-        readings = self._read_hard(texts, near_N, options, take, is_sure if may_stop else None)
-        return Predictions(self._scale.original(standard_N), readings)
+        amount_read = self._read_hard(texts, near_N, options, take, is_sure if may_stop else None)
+        return Predictions(self._scale.original(standard_N), amount_read)
 
     def evaluate(self, texts: Sequence[str], true: Sequence[float], options: PredictionOptions) -> Scores:
         return regression_scores(texts, np.array(true), self.predictions(texts, options).score_N)
@@ -72,11 +72,11 @@ class ScorePredictor(Cascade):
         return fields | {"explanation": "words"} if options.explain and self._word_model() else fields
 
     def annotate(self, texts: Sequence[str], options: PredictionOptions) -> Annotations:
-        score_N, readings = self.predictions(texts, options)
+        score_N, amount_read = self.predictions(texts, options)
         columns = {"predicted_score": score_N.tolist()}
         if options.explain:
             columns["explanation"] = [
                 self._explanation(text, read, np.array([self._scale.spread]), options, signed=True)
-                for text, read in zip(texts, readings.characters_N, strict=True)
+                for text, read in zip(texts, amount_read.characters_N, strict=True)
             ]
-        return Annotations(columns, readings.tokens, readings.skipped_network)
+        return Annotations(columns, amount_read.tokens, amount_read.skipped_network)

@@ -9,15 +9,15 @@ import numpy as np
 
 from amxsmall.autograd import Tensor
 from amxsmall.errors import DataError
-from amxsmall.model.chunks import Chunks, Reading
+from amxsmall.model.chunks import ChunkBatch, Chunks
 from amxsmall.model.folder import Location, Stored
 from amxsmall.model.network import Network
 from amxsmall.model.weights import new_head
-from amxsmall.tasks.lexical.openings import network_scores, never_sure, read_in_stages
+from amxsmall.tasks.lexical.early_exit import network_scores, never_sure, score_prefixes
 from amxsmall.tasks.lexical.training import WordTraining
 from amxsmall.tasks.scoring.predictor import ScorePredictor
 from amxsmall.tasks.scoring.scores import pearson
-from amxsmall.tasks.scoring.stacking import Scale, Stacking
+from amxsmall.tasks.scoring.stacking import Scale, ScoreStacking
 from amxsmall.tasks.shared.annotation import Effort
 from amxsmall.tasks.shared.arguments import as_answers, as_texts, check_varied
 from amxsmall.tasks.shared.estimator import FineTuned
@@ -28,9 +28,9 @@ from amxsmall.tasks.shared.starting import choose_start
 
 # One word can decide a score, so few are hidden.
 PRETRAINED = Hyperparameters(
-    rate=2e-3, embedding_rate=5, token_dropout=0.03, channel_dropout=0.1, effort=3000
+    rate=2e-3, embedding_rate=5, token_dropout=0.03, channel_dropout=0.1, budget=3000
 )
-NEW = Hyperparameters(rate=2e-3, embedding_rate=10, token_dropout=0.1, channel_dropout=0.15, effort=3600)
+NEW = Hyperparameters(rate=2e-3, embedding_rate=10, token_dropout=0.1, channel_dropout=0.15, budget=3600)
 LARGEST = 1e100  # Squares of scores must be finite.
 
 
@@ -87,7 +87,7 @@ class ScoreObjective(Objective[ScorePredictor]):
         if min(scores) == max(scores) or not np.std(scores):
             raise DataError(f"Every row has the score {scores[0]:g}, so there is nothing to learn.")
         check_varied(texts)
-        self._scale, self._stacking = Scale(float(np.mean(scores)), float(np.std(scores))), Stacking()
+        self._scale, self._stacking = Scale(float(np.mean(scores)), float(np.std(scores))), ScoreStacking()
         self._targets_N1 = self._scale.standard(scores).astype(np.float32)[:, None]
         self._word_training: WordTraining | None = None
 
@@ -103,13 +103,13 @@ class ScoreObjective(Objective[ScorePredictor]):
         self._tokenizer = body.tokenizer
         self._check_chunks = Chunks(body.tokenizer.encode(self.validation.inputs), body.tokenizer.start_id)
         self._check_N = self._scale.standard(self.validation.answers)
-        suited = PRETRAINED if body.pretrained else NEW
-        return Setup(body, body.chunks(self.rows.inputs), self._loss, suited)
+        hyperparameters = PRETRAINED if body.pretrained else NEW
+        return Setup(body, body.chunks(self.rows.inputs), self._loss, hyperparameters)
 
-    def can_judge(self) -> bool:
+    def can_validate(self) -> bool:
         return len(set(self.validation.answers)) > 1
 
-    def judge(self, network: Network) -> tuple[float, int]:
+    def validate(self, network: Network) -> tuple[float, int]:
         """A correlation, since calibration will mend the scale and the offset."""
         correlation = pearson(network_scores(network, self._check_chunks)[:, 0].astype(float), self._check_N)
         return max(0.0, correlation or 0.0), len(self._check_N)
@@ -122,18 +122,18 @@ class ScoreObjective(Objective[ScorePredictor]):
 
     def calibrate(self, network: Network) -> None:
         texts, network_N = self.validation.inputs, np.empty(len(self._check_N))
-        stages = list(read_in_stages(network, self._tokenizer, texts, np.arange(len(texts)), never_sure))
-        for stage in stages:
-            network_N[stage.row_B] = stage.scores_BC[:, 0]
-        self._stacking = Stacking.fit(
-            network_N, self._words.scores(texts)[:, 0].astype(float), self._check_N, stages
+        prefixes = list(score_prefixes(network, self._tokenizer, texts, np.arange(len(texts)), never_sure))
+        for prefix in prefixes:
+            network_N[prefix.row_B] = prefix.scores_BC[:, 0]
+        self._stacking = ScoreStacking.fit(
+            network_N, self._words.scores(texts)[:, 0].astype(float), self._check_N, prefixes
         )
 
     def predictor(self, network: Stored) -> ScorePredictor:
         return ScorePredictor.of(network, self._scale, self._stacking, self._words)
 
     def _loss(
-        self, network: Network, states_TD: Tensor, read: Reading, text_B: np.ndarray, example_K: np.ndarray
+        self, network: Network, states_TD: Tensor, read: ChunkBatch, text_B: np.ndarray, example_K: np.ndarray
     ) -> Tensor:
         error_B1 = network.head(example_means(states_TD, read, example_K), HEAD) - self._targets_N1[text_B]
         return (error_B1 * error_B1).mean()

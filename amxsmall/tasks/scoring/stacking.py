@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from amxsmall.tasks.lexical.openings import Stage
+from amxsmall.tasks.lexical.early_exit import PrefixScores
 from amxsmall.tasks.shared.details import check_finite
 
 PRIOR_ROWS = 2.0  # How hard the usual weights pull. The two branches agree so well that few rows cannot tell.
@@ -41,7 +41,7 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Stacking:
+class ScoreStacking:
     """The defaults serve where there are no validation rows."""
 
     network_weight: float = 0.6
@@ -50,25 +50,29 @@ class Stacking:
     alone_weight: float = 1.0
     alone_bias: float = 0.0
     margin: float | None = None  # The n-grams answer alone when further than this from every cutoff.
-    sureness: float | None = None  # The network stops reading above this distance times Stage.steadiness.
+    sureness: float | None = None  # The network exits early above this distance times a prefix's steadiness.
 
     def __post_init__(self) -> None:
         check_finite(self, "the stacking weights")
 
     @classmethod
     def fit(
-        cls, network_N: np.ndarray, ngrams_N: np.ndarray, true_N: np.ndarray, openings: Sequence[Stage] = ()
+        cls,
+        network_N: np.ndarray,
+        ngrams_N: np.ndarray,
+        true_N: np.ndarray,
+        prefixes: Sequence[PrefixScores] = (),
     ) -> Self:
         both = _least_squares([network_N, ngrams_N], true_N, [cls.network_weight, cls.ngram_weight])
         stacking = cls(*both, *_least_squares([ngrams_N], true_N, [cls.alone_weight]))
         whole_N = stacking.together(network_N, ngrams_N)
         stacking = replace(stacking, margin=cascade_margin(stacking.alone(ngrams_N), whole_N))
-        if not openings:
+        if not prefixes:
             return stacking
-        row_S = np.concatenate([stage.row_B for stage in openings])
-        early_S = stacking.together(np.concatenate([x.scores_BC[:, 0] for x in openings]), ngrams_N[row_S])
-        steadiness_S = np.concatenate([np.full(len(stage.row_B), stage.steadiness) for stage in openings])
-        is_part_S = ~np.concatenate([stage.is_whole_B for stage in openings])
+        row_S = np.concatenate([prefix.row_B for prefix in prefixes])
+        early_S = stacking.together(np.concatenate([x.scores_BC[:, 0] for x in prefixes]), ngrams_N[row_S])
+        steadiness_S = np.concatenate([np.full(len(prefix.row_B), prefix.steadiness) for prefix in prefixes])
+        is_part_S = ~np.concatenate([prefix.is_whole_B for prefix in prefixes])
         sureness = cascade_margin(early_S[is_part_S], whole_N[row_S[is_part_S]], steadiness_S[is_part_S])
         return replace(stacking, sureness=sureness)
 

@@ -9,7 +9,7 @@ from amxsmall.errors import DataError
 from amxsmall.rows.fields import fold
 from amxsmall.tasks.scoring.scorer import Scorer, is_score
 from amxsmall.tasks.shared.metrics import Scores
-from amxsmall.tasks.shared.task import LABEL_FIELDS, Column, Fields, Table, Task
+from amxsmall.tasks.shared.task import LABEL_FIELDS, Column, Fields, ReportTable, Task
 
 log = logging.getLogger(__name__)
 
@@ -65,12 +65,12 @@ class Scoring(Task):
             )
         return numbers
 
-    def tables(self, scores: Scores) -> list[Table]:
+    def tables(self, scores: Scores) -> list[ReportTable]:
         bands = [
             [f"{x['lowest']:.4g} to {x['highest']:.4g}", f"{x['rows']:,}", x["mean_true"], x["mae"]]
             for x in scores["bands"]
         ]
-        return [Table(["predicted score", "rows", "mean true score", "mean absolute error"], bands)]
+        return [ReportTable(["predicted score", "rows", "mean true score", "mean absolute error"], bands)]
 
 
 def _numbers(values: Sequence[Any]) -> list[float | None]:

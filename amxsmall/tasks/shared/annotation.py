@@ -43,7 +43,7 @@ _NEEDED_BY = {
 
 
 @dataclass(frozen=True)
-class Vector:
+class VectorKind:
     """The kind of a field that holds a list of `width` floats."""
 
     width: int
@@ -52,7 +52,7 @@ class Vector:
 # label: str or None, as an answer is too. labels: list of str. number: float, such as a confidence.
 # score: float, on the scale of the training rows. ranking: list of {label, confidence}.
 # spans: list of {start, end, label, text, confidence}. words: list of {start, end, text, weight}.
-FieldKind = Literal["label", "labels", "number", "score", "ranking", "spans", "words"] | Vector
+FieldKind = Literal["label", "labels", "number", "score", "ranking", "spans", "words"] | VectorKind
 
 
 def check_precision(precision: str) -> None:

@@ -20,7 +20,7 @@ from amxsmall.tasks.shared.annotation import (
     labelled_patterns,
 )
 from amxsmall.tasks.shared.arguments import check_validation, check_whole
-from amxsmall.tasks.shared.fine_tuning import FineTuning, Plan
+from amxsmall.tasks.shared.fine_tuning import FineTuning, FitSettings
 from amxsmall.tasks.shared.metrics import Scores
 from amxsmall.tasks.shared.objective import Labelled, Objective, P
 from amxsmall.tasks.shared.predictor import Predictor
@@ -139,21 +139,21 @@ class FineTuned(Estimator[P]):
 
     def _fit(self, X: Any, y: Any, validation: tuple[Any, Any] | None, **more: Any) -> Self:
         """`more` goes to `_objective`. The model changes only at the end, so a failure leaves it whole."""
-        began, plan = time.perf_counter(), self._plan()
+        began, settings = time.perf_counter(), self._fit_settings()
         check_validation(validation)
         objective = self._objective(X, y, **more)
         if validation is None:
-            held_N = objective.held_out(plan.seed)
+            held_N = objective.held_out(settings.seed)
             objective.validation = objective.rows.where(held_N)
         else:
             held_N = np.zeros(len(objective.rows.inputs), bool)
             objective.validation = objective.checked_validation(*validation)
 
-        tuning = FineTuning(*objective.set_up(self.start, self.preset, plan.seed), plan)
-        tuning.learn(~held_N, objective.judge if objective.can_judge() else None)
-        objective.fit_first_tier(~held_N, plan.seed)
+        tuning = FineTuning(*objective.set_up(self.start, self.preset, settings.seed), settings)
+        tuning.learn(~held_N, objective.validate if objective.can_validate() else None)
+        objective.fit_first_tier(~held_N, settings.seed)
         scores, efforts = {}, {}
-        if objective.can_judge():
+        if objective.can_validate():
             objective.calibrate(tuning.frozen())
             so_far = copy.copy(self)
             so_far._predictor = objective.predictor(tuning.stored(self.task))
@@ -161,14 +161,14 @@ class FineTuned(Estimator[P]):
             efforts = so_far._predictor.efforts(*objective.validation, so_far._options())
         if held_N.any():
             tuning.learn_last(held_N)
-            objective.fit_first_tier(np.ones_like(held_N), plan.seed)
+            objective.fit_first_tier(np.ones_like(held_N), settings.seed)
         self._predictor = objective.predictor(tuning.stored(self.task))
         self.training_ = replace(tuning.summary(began, scores), efforts=efforts)
         return self
 
-    def _plan(self) -> Plan:
+    def _fit_settings(self) -> FitSettings:
         self._check_settings()
-        return Plan(
+        return FitSettings(
             self.epochs, self.learning_rate, int(self.seed), int(self.threads), self.training_precision
         )
 

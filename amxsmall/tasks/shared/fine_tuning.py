@@ -1,4 +1,4 @@
-"""Training a body and a head on a task's rows: how long, how fast, in what batches, and when to stop."""
+"""Fine-tuning a body and a task's head: epochs, learning rates, batches and early stopping."""
 
 import logging
 import math
@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from amxsmall.autograd import Tensor
-from amxsmall.model.chunks import Chunks, Reading, positions_within, runs
+from amxsmall.model.chunks import ChunkBatch, Chunks, batch_by_size, positions_within
 from amxsmall.model.folder import Stored, as_stored
 from amxsmall.model.int8_table import Int8Table
 from amxsmall.model.network import Dropout, Network
@@ -32,7 +32,7 @@ LAST_PASSES, LAST_RATE = 2, 0.25
 
 
 @dataclass(frozen=True)
-class Plan:
+class FitSettings:
     """What the user chose. None leaves the choice to the task."""
 
     epochs: int | None
@@ -44,20 +44,23 @@ class Plan:
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """What suits a task."""
+    """A task's own defaults."""
 
     rate: float
     embedding_rate: float  # As a multiple of `rate`. At 0 the table is frozen.
     token_dropout: float
     channel_dropout: float
-    effort: float  # Epochs times the square root of the tokens in one: more data needs fewer passes.
+    budget: float  # Epochs times the square root of the tokens in one: more data needs fewer passes.
     muon: bool = False
     batch_examples: int = BATCH_EXAMPLES
 
 
 @dataclass
 class Training:
-    """How a `fit` went. The validation rows were scored before the model had seen them."""
+    """How a `fit` went. The validation rows were scored before the model had seen them.
+
+    A pickled model holds one as `training_`, so this class keeps its name and module.
+    """
 
     rows: int
     epochs: int
@@ -69,26 +72,31 @@ class Training:
 
 
 # From the states of K chunks, the text of each example and the example of each chunk, to a mean loss.
-TaskLoss = Callable[[Network, Tensor, Reading, np.ndarray, np.ndarray], Tensor]
+TaskLoss = Callable[[Network, Tensor, ChunkBatch, np.ndarray, np.ndarray], Tensor]
 # From a network to its score on the validation rows, between 0 and 1, and the number of things scored.
-Judge = Callable[[Network], tuple[float, int]]
+Validator = Callable[[Network], tuple[float, int]]
 
 
 class FineTuning:
     """Changes `start.weights`, which include the task's head, in place, but for an int8 table."""
 
     def __init__(
-        self, start: Start, chunks: Chunks, loss: TaskLoss, suited: Hyperparameters, plan: Plan
+        self,
+        start: Start,
+        chunks: Chunks,
+        loss: TaskLoss,
+        hyperparameters: Hyperparameters,
+        settings: FitSettings,
     ) -> None:
         self._start, self._chunks, self._task_loss = start, chunks, loss
-        self._suited, self._plan = suited, plan
+        self._hyperparameters, self._settings = hyperparameters, settings
         self._weights, self._table = dict(start.weights), start.weights["embedding"]
         if isinstance(self._table, Int8Table):  # It is long, so only the rows that occur become floats.
             self._ids_U = np.union1d(chunks.used_ids(), [start.tokenizer.unknown_id])
             self._weights["embedding"] = self._table[self._ids_U]
-        self._network = Network.for_training(start.config, self._weights, plan.precision)
-        self._network.weights["embedding"].requires_grad = suited.embedding_rate > 0
-        self._rng = np.random.default_rng(plan.seed)
+        self._network = Network.for_training(start.config, self._weights, settings.precision)
+        self._network.weights["embedding"].requires_grad = hyperparameters.embedding_rate > 0
+        self._rng = np.random.default_rng(settings.seed)
         # These five have an item for each example.
         self._first_chunk = np.flatnonzero(chunks.number % EXAMPLE_CHUNKS == 0)
         self._end_chunk = np.append(self._first_chunk[1:], len(chunks.text))
@@ -111,21 +119,21 @@ class FineTuning:
         seconds = time.perf_counter() - began
         return Training(rows, self._epochs, self._tokens, seconds, validation, start=self._start.name)
 
-    def learn(self, wanted_N: np.ndarray, judge: Judge | None) -> None:
+    def learn(self, wanted_N: np.ndarray, validate: Validator | None) -> None:
         """Train on the wanted texts. Ends with the latest weights that scored as well as any."""
         examples = np.flatnonzero(wanted_N[self._text])
-        passes = self._suited.effort / math.sqrt(self._rows[examples].sum())
+        passes = self._hyperparameters.budget / math.sqrt(self._rows[examples].sum())
         usual = round(min(max(passes, LEAST_EPOCHS), MOST_EPOCHS))
-        epochs = [self._batches(examples) for _ in range(self._plan.epochs or usual)]
+        epochs = [self._batches(examples) for _ in range(self._settings.epochs or usual)]
         optimiser = self._optimiser(sum(map(len, epochs)), 1)
         best, best_epoch, best_step, kept = -1.0, 0, 0, {}
         with tqdm(total=optimiser.schedule.steps, desc="training", unit="step", disable=None) as bar:
             for epoch, batches in enumerate(epochs, 1):
                 loss = self._run(optimiser, batches, bar)
                 self._epochs = epoch
-                if judge is None:
+                if validate is None:
                     continue
-                score, count = judge(self.frozen())
+                score, count = validate(self.frozen())
                 bar.set_postfix_str(f"validation {score:.3f}")
                 if bar.disable:
                     log.info("epoch %d of %d: loss %.3f, validation %.3f", epoch, len(epochs), loss, score)
@@ -155,20 +163,25 @@ class FineTuning:
         return as_stored(weights)
 
     def _optimiser(self, steps: int, share: float) -> AdamW:
-        rate = self._suited.rate
+        rate = self._hyperparameters.rate
         if self._start.pretrained:  # Few rows cannot replace what large steps would make it forget.
             rate *= np.clip(math.sqrt(len(self._text) / FULL_RATE_EXAMPLES), LEAST_RATE, 1)
-        rate = share * (self._plan.rate or rate)
-        rates = {"embedding": rate * self._suited.embedding_rate}
-        return AdamW(self._network.weights, Schedule(steps, rate, rates, muon=self._suited.muon))
+        rate = share * (self._settings.rate or rate)
+        rates = {"embedding": rate * self._hyperparameters.embedding_rate}
+        return AdamW(self._network.weights, Schedule(steps, rate, rates, muon=self._hyperparameters.muon))
 
     def _batches(self, examples: np.ndarray) -> list[np.ndarray]:
         order = self._rng.permutation(examples)
-        return [order[run] for run in runs(self._rows[order], BATCH_TOKENS, self._suited.batch_examples)]
+        return [
+            order[run]
+            for run in batch_by_size(self._rows[order], BATCH_TOKENS, self._hyperparameters.batch_examples)
+        ]
 
     def _run(self, optimiser: AdamW, batches: Sequence[np.ndarray], bar: tqdm) -> float:
         total = 0.0
-        steps = train(optimiser, self._loss, batches, seed=self._plan.seed, threads=self._plan.threads)
+        steps = train(
+            optimiser, self._loss, batches, seed=self._settings.seed, threads=self._settings.threads
+        )
         for batch, loss in zip(batches, steps, strict=True):
             total += loss
             self._tokens += int(self._counted[batch].sum())
@@ -180,12 +193,14 @@ class FineTuning:
         example_K = np.repeat(np.arange(len(examples)), counts)
         read = self._chunks.read(first[example_K] + positions_within(counts))
         # A token that is sometimes hidden must also be told from its context and its shape.
-        hidden_T = read.owned_T & (rng.random(len(read.owned_T)) < self._suited.token_dropout)
+        hidden_T = read.owned_T & (rng.random(len(read.owned_T)) < self._hyperparameters.token_dropout)
         read.batch.ids_T[hidden_T] = self._start.tokenizer.unknown_id
         if isinstance(self._table, Int8Table):
             read.batch.ids_T = self._ids_U.searchsorted(read.batch.ids_T)
         routes: list[Route] = []
-        states_TD = self._network.states(read.batch, Dropout(self._suited.channel_dropout, rng), routes)
+        states_TD = self._network.states(
+            read.batch, Dropout(self._hyperparameters.channel_dropout, rng), routes
+        )
         loss = self._task_loss(self._network, states_TD, read, self._text[examples], example_K)
         return balanced(loss, routes)
 

@@ -1,4 +1,4 @@
-"""What a task supplies to `fit`: its targets, loss, judge and calibration, and the rows to judge by."""
+"""What a task supplies to `fit`: its targets, loss, validation rows, validation score and calibration."""
 
 import re
 from abc import ABC, abstractmethod
@@ -37,7 +37,7 @@ class Setup(NamedTuple):
     start: Start  # With the task's head among its weights.
     chunks: Chunks  # Of all the rows.
     loss: TaskLoss
-    suited: Hyperparameters
+    hyperparameters: Hyperparameters
 
 
 class Objective(ABC, Generic[P]):
@@ -58,19 +58,19 @@ class Objective(ABC, Generic[P]):
     def set_up(self, start: Location | None, preset: str | None, seed: int) -> Setup:
         """What to train, on what, and how."""
 
-    def can_judge(self) -> bool:
+    def can_validate(self) -> bool:
         """Whether the validation rows can tell a good model from a bad one."""
         return bool(self.validation.inputs)
 
     @abstractmethod
-    def judge(self, network: Network) -> tuple[float, int]:
+    def validate(self, network: Network) -> tuple[float, int]:
         """Its score on the validation rows, between 0 and 1, and the number of things scored."""
 
     def fit_first_tier(self, wanted_N: np.ndarray, seed: int) -> None:
         """Fit whatever stands beside the network, on the wanted rows. Held-out rows bring a second call."""
 
     def calibrate(self, network: Network) -> None:
-        """Fit confidences and thresholds to the validation rows. It is called only if they can judge."""
+        """Fit confidences and thresholds to the validation rows. It is called only if `can_validate`."""
 
     @abstractmethod
     def predictor(self, network: Stored) -> P:

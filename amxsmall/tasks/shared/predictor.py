@@ -10,7 +10,7 @@ import numpy as np
 from amxsmall.autograd import Tensor, no_grad
 from amxsmall.autograd.layers import pool
 from amxsmall.kernels import backend
-from amxsmall.model.chunks import Chunks, Reading, runs
+from amxsmall.model.chunks import ChunkBatch, Chunks, batch_by_size
 from amxsmall.model.folder import Stored
 from amxsmall.model.network import Network
 from amxsmall.pausing import pause_point
@@ -108,13 +108,13 @@ class Predictor(ABC):
 
 def blocks(characters: Iterable[int]) -> Iterator[slice]:
     """Runs of texts, from the length of each, that are few enough to tokenize at once."""
-    for rows in runs(np.fromiter(characters, int), BLOCK_CHARACTERS):
+    for rows in batch_by_size(np.fromiter(characters, int), BLOCK_CHARACTERS):
         yield slice(rows[0], rows[-1] + 1)
 
 
-def read_all(network: Network, chunks: Chunks) -> Iterator[tuple[np.ndarray, Reading, Tensor]]:
+def read_all(network: Network, chunks: Chunks) -> Iterator[tuple[np.ndarray, ChunkBatch, Tensor]]:
     """Every chunk's states, a batch at a time, so that no text is too long for memory."""
-    for chosen in runs(chunks.rows, BATCH_TOKENS):
+    for chosen in batch_by_size(chunks.rows, BATCH_TOKENS):
         pause_point()
         read = chunks.read(chosen)
         with no_grad():
@@ -122,7 +122,7 @@ def read_all(network: Network, chunks: Chunks) -> Iterator[tuple[np.ndarray, Rea
         yield chosen, read, states_TD
 
 
-def example_means(states_TD: Tensor, read: Reading, example_K: np.ndarray) -> Tensor:
+def example_means(states_TD: Tensor, read: ChunkBatch, example_K: np.ndarray) -> Tensor:
     """In training, the mean state of each of a batch's examples, (B, D)."""
     example_T = example_K[read.chunk_T]
     tokens_B1 = np.bincount(example_T)[:, None].astype(np.float32)

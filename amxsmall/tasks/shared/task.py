@@ -66,7 +66,7 @@ class Column:
         return any(has_field(self.rows[0].fields, name) for name in names)
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]  # A float is shown to three decimals, and None as a dash.
     after_training: bool = False  # Whether `train` prints it too, and not only `eval`.
@@ -99,7 +99,7 @@ class Task:
         """What else `fit` can learn from these rows."""
         return {}
 
-    def tables(self, scores: Scores) -> list[Table]:
+    def tables(self, scores: Scores) -> list[ReportTable]:
         """What follows the headline."""
         return []
 
@@ -120,7 +120,7 @@ class Task:
         return fields | predictor_of(model).figures()
 
 
-def label_tables(scores: Scores) -> list[Table]:
+def label_tables(scores: Scores) -> list[ReportTable]:
     """For the scores of labels or of spans."""
 
     def confusion(row: Scores) -> str:
@@ -136,7 +136,7 @@ def label_tables(scores: Scores) -> list[Table]:
         for row in scores["coverage"]
     ]
     return [
-        Table(["label", "precision", "recall", "F1", "support"], by_label),
-        Table(["commonest confusions (true -> predicted)", "count"], confusions),
-        Table(["--min-confidence", "coverage", "accuracy"], coverage),
+        ReportTable(["label", "precision", "recall", "F1", "support"], by_label),
+        ReportTable(["commonest confusions (true -> predicted)", "count"], confusions),
+        ReportTable(["--min-confidence", "coverage", "accuracy"], coverage),
     ]

@@ -15,7 +15,7 @@ from amxsmall.kernels import backend
 from amxsmall.kernels.backend import PackedMatrix
 from amxsmall.kernels.bert import gelu, standardise
 from amxsmall.kernels.tile import BLOCK
-from amxsmall.model.chunks import positions_within, runs
+from amxsmall.model.chunks import batch_by_size, positions_within
 from amxsmall.model.weights import Arrays
 from amxsmall.teacher.hub.repository import Repository
 
@@ -113,7 +113,7 @@ class Bert:
 
         lengths = np.array([len(ids) for ids in documents])
         with ThreadPoolExecutor(self._threads) as pool:
-            parts = list(pool.map(forward, runs(lengths, TOKENS_PER_PASS)))
+            parts = list(pool.map(forward, batch_by_size(lengths, TOKENS_PER_PASS)))
         return [[states_TD for part in parts for states_TD in part[place]] for place in range(len(layers))]
 
     def _layers_out(self, ids_T: np.ndarray, lengths: np.ndarray) -> Iterator[tuple[np.ndarray, Affine]]:

@@ -12,7 +12,7 @@ from scipy.sparse import csr_matrix
 import amxsmall
 from amxsmall import Classifier
 from amxsmall.errors import DataError, NotFittedError, TrainingError, UsageError
-from amxsmall.tasks.lexical.openings import network_scores
+from amxsmall.tasks.lexical.early_exit import network_scores
 from amxsmall.tasks.shared import fine_tuning
 from amxsmall.tasks.shared.annotation import PredictionOptions
 from amxsmall.tasks.shared.estimator import predictor_of

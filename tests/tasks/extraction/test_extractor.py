@@ -10,7 +10,7 @@ import amxsmall
 from amxsmall import Extractor
 from amxsmall.errors import DataError
 from amxsmall.model.chunks import OWNED
-from amxsmall.tasks.extraction.extractor import novelty
+from amxsmall.tasks.extraction.extractor import unseen_word_rate
 from amxsmall.tasks.extraction.span_finder import SpanFinder, TagScores
 from amxsmall.tasks.extraction.tagging import Tagging, best_tags
 from amxsmall.tasks.shared.annotation import PredictionOptions
@@ -138,7 +138,9 @@ def test_viterbi_finds_the_best_of_the_legal_taggings(ties, seed):
 
 
 def test_novelty_is_the_share_of_words_seen_once():
-    assert novelty(["Ann Lee", "ann Bo"], [frozenset([(0, 7, "x")]), frozenset([(0, 6, "x")])]) == 0.5
+    assert (
+        unseen_word_rate(["Ann Lee", "ann Bo"], [frozenset([(0, 7, "x")]), frozenset([(0, 6, "x")])]) == 0.5
+    )
 
 
 @pytest.mark.parametrize(("apart", "layers"), [(10, [["a"], ["b"]]), (200, [["a", "b"]])])

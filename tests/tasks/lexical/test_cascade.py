@@ -10,7 +10,7 @@ import amxsmall
 from amxsmall.cli.main import main
 from amxsmall.errors import UsageError
 from amxsmall.tasks.classification import stacking
-from amxsmall.tasks.lexical.openings import FIRST_CHARACTERS
+from amxsmall.tasks.lexical.early_exit import FIRST_CHARACTERS
 from amxsmall.tasks.shared.annotation import EFFORTS, PredictionOptions, options_for
 from amxsmall.tasks.shared.estimator import predictor_of
 from tests.tiny import FIXTURES, LABELS, TEXTS, TICKETS

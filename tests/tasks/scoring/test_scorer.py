@@ -15,7 +15,7 @@ from amxsmall.errors import DataError
 from amxsmall.rows.options import ReadOptions
 from amxsmall.tasks.examples import Fields, read_examples
 from amxsmall.tasks.scoring.scores import regression_scores
-from amxsmall.tasks.scoring.stacking import CUTOFF_QUANTILES, MOST_FLIPPED, Stacking, cascade_margin
+from amxsmall.tasks.scoring.stacking import CUTOFF_QUANTILES, MOST_FLIPPED, ScoreStacking, cascade_margin
 from amxsmall.tasks.shared.estimator import predictor_of
 
 WORTH = {"card": 1.0, "parcel": -1.0, "refund": 0.5, "password": -0.25, "my": 0, "the": 0, "is": 0}
@@ -80,7 +80,7 @@ def test_the_margin_keeps_its_promise_on_new_rows(noise):
     rng = np.random.default_rng(0)
     alone_N = rng.standard_normal(40_000)
     together_N = alone_N + noise * rng.standard_normal(len(alone_N))
-    stacking = Stacking(margin=cascade_margin(alone_N[:3000], together_N[:3000]))
+    stacking = ScoreStacking(margin=cascade_margin(alone_N[:3000], together_N[:3000]))
     shares = [
         np.mean(stacking.skips(alone_N, np.array([cutoff])) & ((alone_N >= cutoff) != (together_N >= cutoff)))
         / min(quantile, 1 - quantile)

@@ -1,4 +1,4 @@
-"""The network reads a hard text in growing openings, and stops when the answer is sure."""
+"""Early exit: the network scores ever longer prefixes of a text, and stops once the answer is sure."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -10,15 +10,15 @@ from amxsmall.model.network import Network
 from amxsmall.tasks.shared.predictor import HEAD, blocks, mean_states
 from amxsmall.text.tokens import Tokenizer
 
-# Each opening is read from the start, so a text that is never sure gets just the scores of a whole reading.
-# Earlier openings cost at most two thirds as much again, since a text under twice the length is read whole.
+# Each prefix is read from the start, so a text that never exits gets exactly the scores of the whole text.
+# Earlier prefixes cost at most two thirds as much again, since a text under twice the length is read whole.
 FIRST_CHARACTERS, GROWTH = 64, 4
 SHORT_CHARACTERS = 256  # A sentence may turn at its end, so no text this short is cut.
-WORD_CHARACTERS = 24  # An opening ends at a blank, if there is one so near.
+WORD_CHARACTERS = 24  # A prefix ends at a blank, if there is one so near.
 
 
-class Stage(NamedTuple):
-    """One reading of some of the texts."""
+class PrefixScores(NamedTuple):
+    """The network's scores for one prefix each of some texts."""
 
     row_B: np.ndarray
     scores_BC: np.ndarray
@@ -34,22 +34,22 @@ def network_scores(network: Network, chunks: Chunks) -> np.ndarray:
     return network.head(mean_states(network, chunks), HEAD).data
 
 
-def read_in_stages(
+def score_prefixes(
     network: Network,
     tokenizer: Tokenizer,
     texts: Sequence[str],
     row_R: np.ndarray,
-    is_sure: Callable[[Stage], np.ndarray] | None,
-) -> Iterator[Stage]:
+    is_sure: Callable[[PrefixScores], np.ndarray] | None,
+) -> Iterator[PrefixScores]:
     """Read those rows until each is sure or at its end. Without `is_sure` they are read whole, once."""
     length = FIRST_CHARACTERS
     while len(row_R):
-        read = [texts[row] if is_sure is None else opening(texts[row], length) for row in row_R.tolist()]
+        read = [texts[row] if is_sure is None else prefix_of(texts[row], length) for row in row_R.tolist()]
         characters_R, unsure = np.fromiter(map(len, read), int), []
         is_whole_R = characters_R == [len(texts[row]) for row in row_R.tolist()]
         for block in blocks(characters_R):
             chunks = Chunks(tokenizer.encode(read[block]), tokenizer.start_id)
-            stage = Stage(
+            prefix = PrefixScores(
                 row_R[block],
                 network_scores(network, chunks),
                 is_whole_R[block],
@@ -57,17 +57,17 @@ def read_in_stages(
                 np.diff(chunks.tokens.bounds),
                 (length / FIRST_CHARACTERS) ** 0.5,
             )
-            yield stage
-            unsure.append(stage.row_B[~(stage.is_whole_B | (is_sure(stage) if is_sure else True))])
+            yield prefix
+            unsure.append(prefix.row_B[~(prefix.is_whole_B | (is_sure(prefix) if is_sure else True))])
         row_R, length = np.concatenate(unsure), length * GROWTH
 
 
-def never_sure(stage: Stage) -> np.ndarray:
-    """For fitting a threshold, which needs every stage."""
-    return np.zeros(len(stage.row_B), bool)
+def never_sure(prefix: PrefixScores) -> np.ndarray:
+    """For fitting a threshold, which needs every prefix."""
+    return np.zeros(len(prefix.row_B), bool)
 
 
-def opening(text: str, length: int) -> str:
+def prefix_of(text: str, length: int) -> str:
     if len(text) <= max(2 * length, SHORT_CHARACTERS):
         return text
     blank = text.rfind(" ", length - WORD_CHARACTERS, length + 1)
