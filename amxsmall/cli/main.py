@@ -22,6 +22,7 @@ from amxsmall.process import keep_freed_memory
 # a command set NumPy's threads first.
 COMMANDS: tuple[str, ...] = (
     "demo",
+    "samples",
     "train",
     "eval",
     "run",

@@ -30,6 +30,7 @@ TEACHER = """
 # Positionals are in order. A flag that must be given ends in !. Every command also has --help and --json.
 COMMANDS = {
     "demo": "",
+    "samples": "FOLDER",
     "train": f"""
         FILE... -o/--output=MODEL! {FIELDS} {READING} --validation=FILE --from=MODEL
         --preset=small|paper|small-moe|paper-moe --epochs=N --learning-rate=RATE --seed=N --threads=N
