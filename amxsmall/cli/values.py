@@ -1,38 +1,31 @@
-"""The kinds of value that flags take."""
+"""The types of flags' values, for argparse."""
 
 import argparse
-import math
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from amxsmall.checks import COUNT, FRACTION, NON_NEGATIVE, POSITIVE, WHOLE, Rule
+
+T = TypeVar("T")
 
 
-def whole(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text} is not a whole number from 0 up")
-    return int(text)
+def flag_type(parse: Callable[[str], T], rule: Rule) -> Callable[[str], T]:
+    def parsed(text: str) -> T:
+        with suppress(ValueError):
+            if rule.allows(value := parse(text)):
+                return value
+        raise argparse.ArgumentTypeError(f"{text} is not {rule.wanted}")
+
+    return parsed
 
 
-def count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a whole number from 1 up")
-    return int(text)
-
-
-def fraction(text: str) -> float:
-    if not 0 <= float(text) <= 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a number from 0 to 1")
-    return float(text)
-
-
-def positive(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise argparse.ArgumentTypeError(f"{text} is not a number above 0")
-    return float(text)
-
-
-def non_negative(text: str) -> float:
-    if not 0 <= float(text) < math.inf:
-        raise argparse.ArgumentTypeError(f"{text} is not a number from 0 up")
-    return float(text)
+whole = flag_type(int, WHOLE)
+count = flag_type(int, COUNT)
+fraction = flag_type(float, FRACTION)
+positive = flag_type(float, POSITIVE)
+non_negative = flag_type(float, NON_NEGATIVE)
 
 
 def labelled_expression(text: str) -> tuple[str, str]:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from amxsmall.checks import check, instance_of, optional
 from amxsmall.corpus.cluster import DaskPool
 from amxsmall.corpus.cores import usable_cores
 from amxsmall.corpus.job import Job, Totals
@@ -28,7 +29,6 @@ from amxsmall.corpus.workers import LocalPool, Workers
 from amxsmall.errors import AmxsmallError
 from amxsmall.files import NO_ROOM
 from amxsmall.rows.locations import is_url
-from amxsmall.rows.options import check_kind
 from amxsmall.rows.paths import Inputs, Name, input_names, path_name
 from amxsmall.stages.models import Models, load_models
 
@@ -51,7 +51,7 @@ class Summary:
 
 def run_corpus(model: Models, inputs: Inputs, output: Name, settings: RunSettings | None = None) -> Summary:
     """What `amxsmall run` does. After any failure, the same call goes on from the last checkpoint."""
-    check_kind("settings", settings, RunSettings, optional=True)
+    check("settings", settings, optional(instance_of(RunSettings)))
     settings, names, output = settings or RunSettings(), input_names(inputs), path_name(output, "The output")
     models = load_models(model)
     started = time.monotonic()

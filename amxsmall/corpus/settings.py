@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from amxsmall.checks import COUNT, STRING, check_fields, instance_of, optional
 from amxsmall.errors import UsageError
-from amxsmall.rows.options import ReadOptions, check_kind
+from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.paths import Name, path_name
 from amxsmall.stages.pipeline import Options, check_settings
 from amxsmall.tasks.shared.annotation import PredictionOptions
@@ -41,25 +42,26 @@ class RunSettings:
     limit: int | None = None
 
     def __post_init__(self) -> None:
-        self._check_kinds()
+        self._check_types()
         check_settings(self)
         index, count = self.shard
         if not 0 <= index < count:
             raise UsageError(f"--shard {index}/{count}: shards count from 0, so I/N needs 0 <= I < N.")
-        for name in "workers", "limit":
-            if (number := getattr(self, name)) is not None and number < 1:
-                raise UsageError(f"--{name} must be at least 1.")
         if self.workers is not None and self.scheduler:
             raise UsageError("--scheduler uses the cluster's workers, so leave out --workers.")
         if self.dropped is not None and not self.where:
             raise UsageError("--dropped keeps the rows that fail --where, so it needs that flag.")
 
-    def _check_kinds(self) -> None:
-        for name in "output_format", "scheduler", "split_by":
-            check_kind(name, getattr(self, name), str, optional=True)
-        for name in "workers", "limit":
-            check_kind(name, getattr(self, name), int, optional=True)
-        check_kind("reading", self.reading, ReadOptions)
+    def _check_types(self) -> None:
+        check_fields(
+            self,
+            output_format=optional(STRING),
+            reading=instance_of(ReadOptions),
+            workers=optional(COUNT),
+            scheduler=optional(STRING),
+            split_by=optional(STRING),
+            limit=optional(COUNT),
+        )
         if self.dropped is not None:
             path_name(self.dropped, "dropped")
         match self.shard:

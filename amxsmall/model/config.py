@@ -5,22 +5,31 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
+from amxsmall.checks import (
+    BOOLEAN,
+    Rule,
+    check,
+    check_fields,
+    check_known,
+    instance_of,
+    not_bool,
+    one_of,
+    optional,
+    whole,
+)
 from amxsmall.errors import UsageError
 
 LAYER_KINDS = ("swa", "lin")  # Sliding-window attention, and linear attention with decay.
 LARGEST_SETTING = 2**31 - 1
 LONGEST_CAUSAL_WINDOW = 1 << 17  # Decoding keeps a whole window of keys and values for each text.
+_SIZE = not_bool(whole(1, LARGEST_SETTING))
 
 
-def _check_types(shape: Any, may_be_zero: tuple[str, ...] = ()) -> None:
-    for name, declared in type(shape).__annotations__.items():
-        value, least = getattr(shape, name), int(name not in may_be_zero)
-        if declared is int and (type(value) is not int or value < least):
-            raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}")
-        if declared is int and value > LARGEST_SETTING:
-            raise UsageError(f"{name} must be at most {LARGEST_SETTING:,}")
-        if declared is bool and not isinstance(value, bool):
-            raise UsageError(f"{name} must be true or false, not {value!r}")
+def _check_sizes_and_switches(shape: Any, **own_rules: Rule) -> None:
+    by_type, declared = {int: _SIZE, bool: BOOLEAN}, type(shape).__annotations__
+    check_fields(
+        shape, **{name: by_type[kind] for name, kind in declared.items() if kind in by_type} | own_rules
+    )
 
 
 @dataclass(frozen=True)
@@ -35,9 +44,9 @@ class Experts:
     family: int = 1  # So many neighbours have grown from one expert, and a block uses one of them at most.
 
     def __post_init__(self) -> None:
-        _check_types(self, may_be_zero=("shared",))
-        if self.routing not in ("window", "prefix"):
-            raise UsageError(f"routing must be window or prefix, not {self.routing!r}")
+        _check_sizes_and_switches(
+            self, shared=not_bool(whole(0, LARGEST_SETTING)), routing=one_of("window", "prefix")
+        )
         if self.count % self.family:
             raise UsageError(f"family must divide the count of {self.count} experts")
         if self.chosen > self.count // self.family:
@@ -64,11 +73,9 @@ class Config:
         object.__setattr__(self, "layers", layers)
         if isinstance(self.experts, dict):  # As it comes from JSON.
             object.__setattr__(self, "experts", Experts(**self.experts))
-        _check_types(self)
-        if not isinstance(self.experts, Experts | None):
-            raise UsageError(f"experts must be a table of settings, not {self.experts!r:.40}")
-        if self.causal and self.window > LONGEST_CAUSAL_WINDOW:
-            raise UsageError(f"window must be at most {LONGEST_CAUSAL_WINDOW:,} in a causal model")
+        _check_sizes_and_switches(self, experts=optional(instance_of(Experts, "a table of settings")))
+        if self.causal:
+            check("window", self.window, whole(1, LONGEST_CAUSAL_WINDOW))
         if not layers or not all(kind in LAYER_KINDS for kind in layers):
             raise UsageError(f"layers must be a list of {' and '.join(LAYER_KINDS)}, not {list(self.layers)}")
         if self.heads % self.key_value_heads or self.head_width % 16:
@@ -125,6 +132,5 @@ PRESETS = DENSE_PRESETS | {
 
 
 def preset_named(name: str) -> Config:
-    if name not in PRESETS:
-        raise UsageError(f"unknown preset {name!r}; choose from {', '.join(PRESETS)}")
+    check_known([name], PRESETS, "preset")
     return PRESETS[name]

@@ -2,13 +2,9 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from numbers import Integral, Real
 from typing import Any, Self
 
-from amxsmall.errors import UsageError
-
-_LEAST_WHOLE = {"max_tokens": 1, "top_k": 1, "no_repeat": 1, "min_token_count": 0, "seed": 0}
-_MOST_REAL = {"temperature": 100, "top_p": 1, "min_p": 1}
+from amxsmall.checks import COUNT, FRACTION, WHOLE, check_fields, check_known, number, optional
 
 
 @dataclass(frozen=True)
@@ -23,23 +19,21 @@ class Sampling:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            name, value = field.name, getattr(self, field.name)
-            if value is None and field.default is None:
-                continue
-            if name in _LEAST_WHOLE:
-                if not (isinstance(value, Integral) and int(value) >= _LEAST_WHOLE[name]):
-                    raise UsageError(
-                        f"{name} must be a whole number from {_LEAST_WHOLE[name]} up, not {value!r}"
-                    )
-            elif not (isinstance(value, Real) and 0 <= float(value) <= _MOST_REAL[name]):
-                raise UsageError(f"{name} must be a number from 0 to {_MOST_REAL[name]}, not {value!r}")
+        check_fields(
+            self,
+            max_tokens=COUNT,
+            temperature=optional(number(0, 100)),
+            top_k=optional(COUNT),
+            top_p=optional(FRACTION),
+            min_p=optional(FRACTION),
+            no_repeat=optional(COUNT),
+            min_token_count=optional(WHOLE),
+            seed=WHOLE,
+        )
 
     @classmethod
     def named(cls, settings: dict[str, Any]) -> Self:
-        known = [field.name for field in fields(cls)]
-        if unknown := settings.keys() - known:
-            raise UsageError(f"unknown setting {min(unknown)!r}; choose from {', '.join(known)}")
+        check_known(settings, [field.name for field in fields(cls)])
         return cls(**settings)
 
     @cached_property

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from amxsmall.checks import FRACTION, check_fields, whole
 from amxsmall.model.config import Config, Experts, preset_named
 from amxsmall.model.routing import BALANCE
 from amxsmall.recipes.mix.source import WeightedSource
@@ -67,10 +68,7 @@ class NextTokenTraining:
     checkpoint_steps: int = 500
 
     def __post_init__(self) -> None:
-        if not 2 <= self.document_tokens <= self.batch_tokens:
-            raise ValueError(f"document_tokens is {self.document_tokens}, and must be from 2 to batch_tokens")
-        if max(self.warm_up, self.cool_down) > 1:
-            raise ValueError("warm_up and cool_down are shares of the steps, so at most 1")
+        check_fields(self, document_tokens=whole(2, self.batch_tokens), warm_up=FRACTION, cool_down=FRACTION)
 
     def essentials(self) -> dict[str, Any]:
         """How often a run stops to validate and save does not change what it learns."""

@@ -1,6 +1,5 @@
 """Reading a TOML recipe into dataclasses, so that a slip is refused by name before any work starts."""
 
-import math
 import re
 import tomllib
 from dataclasses import MISSING, field, fields, is_dataclass
@@ -8,10 +7,21 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
+from amxsmall.checks import (
+    BOOLEAN,
+    COUNT,
+    NON_NEGATIVE,
+    POSITIVE,
+    WHOLE,
+    check,
+    instance_of,
+    not_bool,
+    one_of,
+)
 from amxsmall.errors import DataError
 
-Table = TypeVar("Table")
-_KIND_NAMES = {int: "a whole number", float: "a number", str: "text in quotes", bool: "true or false"}
+Recipe = TypeVar("Recipe")
+_QUOTED = instance_of(str, "text in quotes")
 
 
 def zero_or_more(default: float | None) -> Any:
@@ -19,7 +29,7 @@ def zero_or_more(default: float | None) -> Any:
     return field(default=default, metadata={"may_be_zero": True})
 
 
-def read_recipe(path: Path, kind: type[Table]) -> Table:
+def read_recipe(path: Path, kind: type[Recipe]) -> Recipe:
     try:
         return _table(tomllib.loads(path.read_text(encoding="utf-8-sig")), kind, "")
     except UnicodeDecodeError:
@@ -62,13 +72,9 @@ def _value(found: Any, kind: Any, name: str, may_be_zero: bool) -> Any:
             raise ValueError(f"{name} must be {wanted}")
         return tuple(_value(item, inner, f"{name}[{n}]", False) for n, item in enumerate(found, 1))
     if get_origin(kind) is Literal:
-        if found not in get_args(kind):
-            raise ValueError(f"{name} must be one of {', '.join(get_args(kind))}, not {found!r}")
-        return found
+        return check(name, found, one_of(*get_args(kind)))
     if kind is int and isinstance(found, float) and found.is_integer():  # Such as 2e9.
         found = int(found)
-    if type(found) is not kind and (type(found), kind) != (int, float):
-        raise ValueError(f"{name} must be {_KIND_NAMES[kind]}, not {found!r}")
-    if kind in (int, float) and not (0 < found < math.inf or (found == 0 and may_be_zero)):
-        raise ValueError(f"{name} must be {'zero or more' if may_be_zero else 'above zero'}, not {found}")
-    return kind(found)
+    whole, real = (WHOLE, NON_NEGATIVE) if may_be_zero else (COUNT, POSITIVE)
+    rules = {int: not_bool(whole), float: not_bool(real), str: _QUOTED, bool: BOOLEAN}
+    return kind(check(name, found, rules[kind]))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from amxsmall.checks import BOOLEAN, COUNT, STRING, STRINGS, check_fields, one_of, optional
 from amxsmall.errors import UsageError
 
 FORMATS = (
@@ -21,12 +22,6 @@ FORMATS = (
 QUOTINGS = ("double", "backslash", "none")
 OFFSETS = ("characters", "inclusive", "utf16", "utf8", "crlf")
 MAX_ROW_CHARACTERS = 64_000_000
-
-
-def check_kind(name: str, value: object, kind: type, *, optional: bool = False) -> None:
-    """For settings that come from Python, with no parser of flags before them."""
-    if not (isinstance(value, kind) or (optional and value is None)):
-        raise UsageError(f"{name} must be of type {kind.__name__}, not {value!r:.40}.")
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,7 @@ class ReadOptions:
     offsets: str | None = None
 
     def __post_init__(self) -> None:
-        self._check_kinds()
+        self._check_types()
         if self.delimiter in ("tab", r"\t"):
             object.__setattr__(self, "delimiter", "\t")
         try:
@@ -60,27 +55,27 @@ class ReadOptions:
             raise UsageError(f"--encoding {self.encoding} is unknown. Try cp1252 or utf-16.") from None
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise UsageError(f"--delimiter takes one character, such as ';', or tab, not {self.delimiter!r}.")
-        for name, choices in ("format", FORMATS), ("quoting", QUOTINGS), ("offsets", OFFSETS):
-            if (value := getattr(self, name)) not in (None, *choices):
-                raise UsageError(f"--{name} takes one of {', '.join(choices)}, not {value!r}.")
         if self.label_separator == "":
             raise UsageError("--label-separator takes what stands between labels, such as ';', or none.")
-        if self.header_line is not None and self.header_line < 1:
-            raise UsageError("--header-line counts lines from 1.")
 
-    def _check_kinds(self) -> None:
-        check_kind("encoding", self.encoding, str)
-        check_kind("header_line", self.header_line, int, optional=True)
-        for name in "partitions", "with_source":
-            check_kind(name, getattr(self, name), bool)
-        for name in "delimiter", "sheet", "label_separator":
-            check_kind(name, getattr(self, name), str, optional=True)
+    def _check_types(self) -> None:
+        check_fields(
+            self,
+            encoding=STRING,
+            delimiter=optional(STRING),
+            format=optional(one_of(*FORMATS)),
+            header_line=optional(COUNT),
+            partitions=BOOLEAN,
+            quoting=optional(one_of(*QUOTINGS)),
+            sheet=optional(STRING),
+            with_source=BOOLEAN,
+            label_separator=optional(STRING),
+            offsets=optional(one_of(*OFFSETS)),
+        )
         for name in "columns", "label_columns", "label_names":
             if (names := getattr(self, name)) is None:
                 continue
-            if not (
-                isinstance(names, list | tuple) and all(isinstance(x, str) for x in names) and any(names)
-            ):
+            if not (isinstance(names, list | tuple) and STRINGS.allows(names) and any(names)):
                 raise UsageError(f"--{name.replace('_', '-')} takes a list of names, not {names!r:.40}.")
             object.__setattr__(self, name, tuple(names))
 

@@ -4,10 +4,11 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from amxsmall.checks import check, instance_of
 from amxsmall.errors import DataError
 from amxsmall.rows.blocks import read_blocks
 from amxsmall.rows.delimited import REPEATED_HEADER
-from amxsmall.rows.options import DEFAULTS, ReadOptions, check_kind
+from amxsmall.rows.options import DEFAULTS, ReadOptions
 from amxsmall.rows.paths import Inputs, find_files, input_names
 from amxsmall.rows.row import Reject, Row
 
@@ -21,7 +22,7 @@ def read_rows(inputs: Inputs, options: ReadOptions = DEFAULTS) -> Iterator[Row |
 
     Raises DataError for a missing file or a header that cannot be read.
     """
-    check_kind("options", options, ReadOptions)
+    check("options", options, instance_of(ReadOptions))
     for path in find_files(input_names(inputs), options):
         for block in read_blocks(path, options):
             yield from block.rows()

@@ -1,14 +1,14 @@
 """From what a user asks for to a list of stages. `run`, `serve` and Python all come this way."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, InitVar, dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from amxsmall.checks import STRING, STRING_OR_STRINGS, STRINGS, check, check_fields, instance_of, optional
 from amxsmall.errors import AmxsmallError, UsageError
 from amxsmall.rows.fields import choose_field
-from amxsmall.rows.options import check_kind
 from amxsmall.rows.row import Reject, Row
 from amxsmall.stages.chain import Chain
 from amxsmall.stages.conditions import parse_clauses
@@ -125,29 +125,24 @@ def given_options(options: Options) -> dict[str, Any]:
 
 def check_settings(settings: Any) -> None:
     """Those that a Pipeline and RunSettings share. They may come from Python, with no parser before them."""
-    for name in "question", "question_field":
-        check_kind(name, getattr(settings, name), str, optional=True)
-    check_kind("prefix", settings.prefix, str)
-    for name, wanted in ("text", "a field's name, or a list of them"), ("where", "a condition, as a string"):
-        if not isinstance(value := getattr(settings, name), str | None) and not _is_list_of_strings(value):
-            raise UsageError(f"{name} must be {wanted}, not {value!r:.40}.")
-    if settings.keep is not None and not _is_list_of_strings(settings.keep):
-        raise UsageError(f"keep must be a list of the names of fields, not {settings.keep!r:.40}.")
+    check_fields(
+        settings,
+        text=optional(STRING_OR_STRINGS),
+        question=optional(STRING),
+        question_field=optional(STRING),
+        keep=optional(STRINGS),
+        prefix=STRING,
+        where=optional(STRING_OR_STRINGS),
+    )
     options = settings.prediction
     if isinstance(options, Mapping) and options.keys() <= vars(PredictionOptions()).keys():
         options = PredictionOptions(**options)
-    check_kind("prediction", options, PredictionOptions)
+    check("prediction", options, instance_of(PredictionOptions))
     options.check()
     if settings.question is not None and settings.question_field is not None:
         raise UsageError("--question asks every row the same, so leave out --question-field.")
     for source in as_names(settings.where):
         parse_clauses(source)
-
-
-def _is_list_of_strings(value: object) -> bool:
-    if isinstance(value, str) or not isinstance(value, Collection):
-        return False
-    return all(isinstance(item, str) for item in value)
 
 
 def _all_added(stages: Sequence[Stage]) -> dict[str, FieldKind]:

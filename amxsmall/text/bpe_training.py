@@ -5,10 +5,10 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, pairwise
-from numbers import Integral
 
 import numpy as np
 
+from amxsmall.checks import COUNT, check
 from amxsmall.errors import DataError, UsageError
 from amxsmall.kernels.jit import kernel
 from amxsmall.text.bpe import FIRST_MERGED_ID, BytePairTokenizer, character_table, fold, piece_end
@@ -24,8 +24,7 @@ def train_bpe(texts: Iterable[str], vocabulary_size: int, *, fold_case: bool = F
     # Iterating over a string gives its letters, and over a data frame the names of its columns.
     if isinstance(texts, str) or hasattr(texts, "columns") or not isinstance(texts, Iterable):
         raise DataError(f"texts must be a list or a column of strings, not a {type(texts).__name__}.")
-    if not isinstance(vocabulary_size, Integral):
-        raise UsageError(f"The vocabulary size must be a whole number, not {vocabulary_size!r}.")
+    check("vocabulary_size", vocabulary_size, COUNT)
     if vocabulary_size < FIRST_MERGED_ID:
         raise UsageError(
             f"The vocabulary size is {vocabulary_size}; bytes and special tokens need {FIRST_MERGED_ID}."

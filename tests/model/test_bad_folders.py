@@ -59,7 +59,7 @@ def settings_in(value, keys=()):
         ("classifier", "network.neighbour_mixing", False, "has no place for the weights"),
         ("classifier", "network.causal", True, "has no place for the weights 'layers.0.after'"),
         ("classifier", "network.mlp_width", 25, "calls for weights 'layers.0.mlp_in'"),
-        ("classifier", "network.window", 10**30, "window must be at most"),
+        ("classifier", "network.window", 10**30, "window must be a whole number from 1 to 2,147"),
         ("classifier", "network.window", None, "window must be a whole number"),
         ("classifier", "network", None, "network cannot be null"),
         ("classifier", "labels.names", ["a", "b", "a", "c", "d"], "the label 'a' is listed 2 times"),
@@ -74,7 +74,7 @@ def settings_in(value, keys=()):
         ("extractor", "span_finder.eagerness", None, "span_finder.eagerness cannot be None"),
         ("answerer", "abstention.weight", NAN, "abstention.weight cannot be nan"),
         ("answerer", "settings.min_confidence", 7, "min_confidence must be"),
-        ("dense", "network.window", 10**9, "window must be at most"),
+        ("dense", "network.window", 10**9, "window must be a whole number from 1 to 131,072"),
         ("dense", "min_token_count", None, "min_token_count cannot be None"),
     ],
 )

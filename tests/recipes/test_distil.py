@@ -95,7 +95,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(place, monkeypatch, capsys):
     ("old", "new", "message"),
     [
         ("epochs", "epocs", "unknown key training.epocs"),
-        ("500", "0", "source[1].passages must be above zero"),
+        ("500", "0", "source[1].passages must be a whole number from 1 up"),
         ("500", '"many"', "must be a whole number"),
         ("500", '500\nstrip = "("', "not a regular expression"),
         ("500", "3", "at least 20"),

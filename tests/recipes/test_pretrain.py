@@ -111,7 +111,7 @@ def test_minutes_become_tokens_once(pretrain, monkeypatch):
     [
         ("negatives", "negativs", "unknown key training.negativs"),
         ("weight = 3", "wieght = 3", "unknown key phase[1].source[1].wieght"),
-        ("weight = 3", "weight = 0", "phase[1].source[1].weight must be above zero"),
+        ("weight = 3", "weight = 0", "phase[1].source[1].weight must be a number above 0"),
         ('[{ path = "prose.jsonl" }]', '[{ path = "gone.jsonl" }]', "gone.jsonl"),
         ('probe = "add"', 'probe = "sort"', "phase[1].source[2].probe must be one of"),
         ('probe = "add"', "weight = 2", "phase[1].source[2]: a source needs either path or probe"),

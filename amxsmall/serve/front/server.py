@@ -12,7 +12,8 @@ from typing import Any
 
 import uvicorn
 
-from amxsmall.errors import AmxsmallError, UsageError
+from amxsmall.checks import check, whole
+from amxsmall.errors import AmxsmallError
 from amxsmall.serve.front.admission import Admission
 from amxsmall.serve.front.app import Gate, build_app
 from amxsmall.serve.front.metrics import Metrics
@@ -60,8 +61,7 @@ def warm(settings: ServeSettings) -> None:
 
 
 def bind(host: str, port: int) -> socket.socket:
-    if port > 65535:
-        raise UsageError(f"--port is at most 65535, not {port}.")
+    check("--port", port, whole(0, 65535))
     listener = None
     try:
         # asyncio turns off Nagle's algorithm, which would add 40 ms, only if the socket names its protocol.

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from amxsmall.checks import FRACTION, check, check_fields, optional
 from amxsmall.errors import DataError
 from amxsmall.model.folder import SHIPPED, Location, Stored
 from amxsmall.model.network import Network
@@ -20,7 +21,6 @@ from amxsmall.tasks.answering.pointing import POINTERS, Guesses, guess, pointer_
 from amxsmall.tasks.answering.predictor import AnswerPredictor
 from amxsmall.tasks.answering.scores import row_scores
 from amxsmall.tasks.shared.annotation import PredictionOptions
-from amxsmall.tasks.shared.arguments import as_share
 from amxsmall.tasks.shared.estimator import FineTuned
 from amxsmall.tasks.shared.fine_tuning import Hyperparameters
 from amxsmall.tasks.shared.inputs import Pair
@@ -64,8 +64,8 @@ class Answerer(FineTuned[AnswerPredictor]):
     def min_confidence_(self) -> float:
         """The confidence below which it abstains: the setting, or without one, what `fit` chose."""
         fitted = self._fitted().abstention.min_confidence
-        chosen = as_share("min_confidence", self.min_confidence)
-        return fitted if chosen is None else chosen
+        chosen = check("min_confidence", self.min_confidence, optional(FRACTION))
+        return fitted if chosen is None else float(chosen)
 
     def predict(self, X: Any, question: str | None = None) -> list[str | None]:
         """Each answer, or None."""
@@ -88,8 +88,7 @@ class Answerer(FineTuned[AnswerPredictor]):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        as_share("false_answers", self.false_answers)
-        as_share("min_confidence", self.min_confidence)
+        check_fields(self, false_answers=optional(FRACTION), min_confidence=optional(FRACTION))
 
     def _objective(self, X: Any, y: Any) -> "AnswerObjective":
         return AnswerObjective(X, y, self.false_answers)

@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Iterator, Sequence
 from typing import Any, Self, overload
 
+from amxsmall.checks import COUNT, check
 from amxsmall.errors import DataError, UsageError
 from amxsmall.kernels import backend
 from amxsmall.model import folder
@@ -14,7 +15,7 @@ from amxsmall.model.sampling import Sampling
 from amxsmall.tasks.answering.answers import as_examples
 from amxsmall.tasks.answering.scores import answer_scores
 from amxsmall.tasks.generation.scores import Completion, generation_scores
-from amxsmall.tasks.shared.arguments import as_list, check_whole
+from amxsmall.tasks.shared.arguments import as_list
 from amxsmall.text import chat
 
 BATCH_SIZE = 64
@@ -90,7 +91,7 @@ class Generator:
         self, prompts: Any, context: Any, abstain: bool, settings: dict[str, Any]
     ) -> Iterator[list[Draft]]:
         sampling, rows = Sampling.named(settings), _checked(self.model, prompts, context)
-        check_whole("batch_size", self.batch_size, 1)
+        check("batch_size", self.batch_size, COUNT)
         key = backend.current().name, self.precision
         if key not in self._packed:
             self._packed[key] = PackedModel.pack(self.model.config, self.model.weights, self.precision)

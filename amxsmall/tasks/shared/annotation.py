@@ -1,17 +1,15 @@
 """What a corpus run asks of a model, and what it gets back. It is light, since `--help` imports it."""
 
 import logging
-import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 
+from amxsmall.checks import BOOLEAN, COUNT, FRACTION, NUMBERS, check, check_fields, one_of, optional
 from amxsmall.errors import UsageError
 from amxsmall.rows.fields import fold
-from amxsmall.rows.options import check_kind
 from amxsmall.tasks.shared.inputs import Role
 
 if TYPE_CHECKING:
@@ -23,6 +21,7 @@ PRECISIONS = ("fp32", "bf16", "int8")
 MOST_LISTED = 30  # Labels, in a message.
 Effort = Literal["low", "default", "high"]  # The first tier alone, the cascade, or everything.
 EFFORTS = get_args(Effort)
+PRECISION, EFFORT = one_of(*PRECISIONS), one_of(*EFFORTS)
 OPTION_FLAGS = {
     "precision": "--precision",
     "cascade": "--no-cascade",
@@ -55,16 +54,6 @@ class VectorKind:
 FieldKind = Literal["label", "labels", "number", "score", "ranking", "spans", "words"] | VectorKind
 
 
-def check_precision(precision: str) -> None:
-    if precision not in PRECISIONS:
-        raise UsageError(f"precision must be fp32, bf16 or int8, not {precision!r}.")
-
-
-def check_effort(effort: str) -> None:
-    if effort not in EFFORTS:
-        raise UsageError(f"effort must be low, default or high, not {effort!r:.40}.")
-
-
 def overriding(given: Mapping[str, Any]) -> dict[str, Any]:
     """`effort` and `cascade` are one choice, so a user who gives one sets aside the model's own other."""
     if "effort" in given:
@@ -95,29 +84,25 @@ class PredictionOptions:
             object.__setattr__(self, "labels", described_labels(self.labels))
         if self.patterns is not None:
             object.__setattr__(self, "patterns", labelled_patterns(self.patterns) or None)
-        cutoffs = self.cutoffs
-        if not isinstance(cutoffs, Collection) or not all(
-            isinstance(cutoff, Real) and math.isfinite(cutoff) for cutoff in cutoffs
-        ):
-            raise UsageError(f"cutoffs must be a list of numbers, not {cutoffs!r:.40}.")
+        cutoffs = check("cutoffs", self.cutoffs, NUMBERS)
         object.__setattr__(self, "cutoffs", tuple(sorted(set(map(float, cutoffs)))))
 
     @property
     def chosen_effort(self) -> Effort:
         """Turning the cascade off is another way to ask for the most."""
-        check_effort(self.effort)
+        check("effort", self.effort, EFFORT)
         return "high" if self.effort == "default" and not self.cascade else self.effort
 
     def check(self) -> None:
-        check_effort(self.effort)
-        check_kind("explain", self.explain, bool)
-        check_precision(self.precision)
-        check_kind("cascade", self.cascade, bool)
-        floor, top_k = self.min_confidence, self.top_k
-        if floor is not None and not (isinstance(floor, int | float) and 0 <= floor <= 1):
-            raise UsageError(f"min_confidence must be a number from 0 to 1, not {floor!r}.")
-        if top_k is not None and not (isinstance(top_k, int) and top_k >= 1):
-            raise UsageError(f"top_k must be a whole number from 1 up, not {top_k!r}.")
+        check_fields(
+            self,
+            precision=PRECISION,
+            cascade=BOOLEAN,
+            min_confidence=optional(FRACTION),
+            top_k=optional(COUNT),
+            effort=EFFORT,
+            explain=BOOLEAN,
+        )
 
     def changed(self) -> dict[str, Any]:
         """Those that differ from the defaults, by name."""

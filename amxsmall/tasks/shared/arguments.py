@@ -1,7 +1,6 @@
-"""Checking what Python callers pass: settings, and lists, arrays and pandas columns."""
+"""The X and y that Python callers pass, as lists, arrays or pandas columns, checked and made into lists."""
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -47,16 +46,3 @@ def check_varied(texts: Sequence[str]) -> None:
 def check_validation(validation: Any) -> None:
     if validation is not None and not (isinstance(validation, tuple | list) and len(validation) == 2):
         raise UsageError(f"validation must be a pair, (X, y), not {validation!r:.40}")
-
-
-def check_whole(name: str, value: Any, least: int) -> None:
-    if not (isinstance(value, Integral) and int(value) >= least):
-        raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}")
-
-
-def as_share(name: str, value: Any) -> float | None:
-    if value is None:
-        return None
-    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
-        raise UsageError(f"{name} must be a number from 0 to 1, not {value!r}")
-    return float(value)

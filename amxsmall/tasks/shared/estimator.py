@@ -4,22 +4,22 @@ import copy
 import inspect
 import time
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
-from amxsmall.errors import UsageError, not_fitted
+from amxsmall.checks import COUNT, POSITIVE, WHOLE, check, check_fields, check_known, one_of, optional
+from amxsmall.errors import not_fitted
 from amxsmall.model import folder
 from amxsmall.model.folder import Location, Stored
 from amxsmall.tasks.shared.annotation import (
+    EFFORT,
+    PRECISION,
     PredictionOptions,
-    check_effort,
-    check_precision,
     described_labels,
     labelled_patterns,
 )
-from amxsmall.tasks.shared.arguments import check_validation, check_whole
+from amxsmall.tasks.shared.arguments import check_validation
 from amxsmall.tasks.shared.fine_tuning import FineTuning, FitSettings
 from amxsmall.tasks.shared.metrics import Scores
 from amxsmall.tasks.shared.objective import Labelled, Objective, P
@@ -56,9 +56,7 @@ class Estimator(Generic[P]):
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
     def set_params(self, **settings: Any) -> Self:
-        known = self.get_params()
-        if unknown := settings.keys() - known.keys():
-            raise UsageError(f"unknown setting {min(unknown)!r}; choose from {', '.join(known)}")
+        check_known(settings, self.get_params())
         vars(self).update(settings)
         return self
 
@@ -106,7 +104,7 @@ class Estimator(Generic[P]):
         return PredictionOptions(**{name: getattr(self, name) for name in names})
 
     def _check_settings(self) -> None:
-        check_precision(self._options().precision)
+        check("precision", self._options().precision, PRECISION)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -173,17 +171,16 @@ class FineTuned(Estimator[P]):
         )
 
     def _check_settings(self) -> None:
-        if self.epochs is not None:
-            check_whole("epochs", self.epochs, 1)
-        check_whole("seed", self.seed, 0)
-        check_whole("threads", self.threads, 1)
-        rate = self.learning_rate
-        if rate is not None and not (isinstance(rate, Real) and 0 < rate < np.inf):
-            raise UsageError(f"learning_rate must be a number above 0, not {rate!r}")
-        if self.training_precision not in (None, "fp32", "bf16"):
-            raise UsageError(f"training runs in fp32 or bf16, not {self.training_precision!r}")
-        check_precision(self.precision)
-        check_effort(getattr(self, "effort", "default"))
+        check_fields(
+            self,
+            epochs=optional(COUNT),
+            learning_rate=optional(POSITIVE),
+            seed=WHOLE,
+            threads=COUNT,
+            training_precision=optional(one_of("fp32", "bf16")),
+            precision=PRECISION,
+        )
+        check("effort", getattr(self, "effort", "default"), EFFORT)
 
 
 def restored(kind: type[E], stored: Stored) -> E:

@@ -42,7 +42,7 @@ def test_a_flag_sets_aside_the_saved_effort_or_cascade(classifier, tmp_path):
     ]:
         copy.copy(classifier).set_params(**saved).save(tmp_path / "m")
         assert options_for(predictor_of(amxsmall.load(tmp_path / "m")), given).chosen_effort == effort
-    with pytest.raises(UsageError, match="low, default or high"):
+    with pytest.raises(UsageError, match="one of low, default, high"):
         copy.copy(classifier).set_params(effort="most").predict(["a"])
 
 
