@@ -24,6 +24,7 @@ def read_once(
         shard = folder / f"{first // SHARD_PASSAGES:06d}"
         if not shard.exists():
             states = encoder.read(passages[first : first + SHARD_PASSAGES], middle_layer)
+            states = replace(states, states_TE=_directions(states.states_TE))
             if states.middle_TE is not None:
                 if sample_TE is None:
                     sample_TE = encoder.read(passages[:_SAMPLE_PASSAGES], middle_layer).middle_TE
@@ -37,6 +38,13 @@ def read_once(
         arrays = {path.stem: np.asarray(np.load(path, mmap_mode="r")) for path in shard.glob("*.npy")}
         shards.append(TeacherStates(**arrays))
     return shards
+
+
+def _directions(states_TE: np.ndarray) -> np.ndarray:
+    """A cosine ignores length, so each state can fill the range of int8 and needs no scale."""
+    states_TE = states_TE.astype(np.float32)
+    largest_T1 = np.maximum(np.abs(states_TE).max(axis=1, keepdims=True), 1e-12)
+    return (states_TE * (127 / largest_T1)).round().astype(np.int8)
 
 
 def _standardised(states_TE: np.ndarray, sample_TE: np.ndarray) -> np.ndarray:
