@@ -38,9 +38,7 @@ class Embedder(Estimator[VectorPredictor]):
 
     def transform(self, X: Any) -> np.ndarray:
         """A row of float32 for each text. The dot product of two rows is their cosine."""
-        predictor, texts = self._fitted(), as_texts(X)
-        predictor.preview(texts[:PREVIEWED], str(self.start))
-        return predictor.vectors(texts, self.precision)[0]
+        return self._fitted().vectors(self._previewed(X), self.precision)[0]
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         return self.fit().transform(X)
@@ -60,7 +58,7 @@ class Embedder(Estimator[VectorPredictor]):
         """A row for each text, and a column for each of `classes_`. They are not calibrated."""
         if self.labels is None:
             raise UsageError('to predict, an Embedder needs labels, as in labels=["sport", "politics"].')
-        return self._fitted().chances(self.transform(X), self._options())
+        return self._fitted().chances(self._previewed(X), self._options())[0]
 
     def evaluate(self, X: Any, y: Any) -> Scores:
         """What `amxsmall eval --json` prints. Without `labels`, it chooses among the names in y."""
@@ -92,6 +90,11 @@ class Embedder(Estimator[VectorPredictor]):
             stored = replace(folder.load_network(self.start), task=self.task, extras={}, details={})
             self._predictor, self._opened = VectorPredictor(stored), self.start
         return self._predictor
+
+    def _previewed(self, X: Any) -> list[str]:
+        texts = as_texts(X)
+        self._fitted().preview(texts[:PREVIEWED], str(self.start))
+        return texts
 
     def _saved_settings(self) -> dict[str, Any]:
         labels = None if self.labels is None else dict(described_labels(self.labels))
