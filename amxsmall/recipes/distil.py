@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
@@ -22,6 +22,8 @@ from amxsmall.recipes.distillation.passages import draw_passages
 from amxsmall.recipes.distillation.readings import read_once
 from amxsmall.recipes.distillation.student import DistillationLoss, first_weights, last_weights
 from amxsmall.recipes.work import CHECKPOINT, check_job
+from amxsmall.tasks.embedding.predictor import VectorPredictor
+from amxsmall.tasks.embedding.sif import fit_sif
 from amxsmall.teacher.encoder import USUAL_GRAPH, Encoder
 from amxsmall.teacher.hub.graph import OnnxGraph
 from amxsmall.text.bpe_training import train_bpe
@@ -35,6 +37,8 @@ log = logging.getLogger(__name__)
 
 LEAST_PASSAGES = 20
 MOST_HELD_OUT = 1024
+SIF_PASSAGES = 8192
+VOCABULARY_CHARACTERS = 4_000_000
 
 
 def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: int = 1) -> dict[str, Any]:
@@ -43,7 +47,8 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
     settings, rng = recipe.training, np.random.default_rng(recipe.seed)
     config = preset_named(recipe.student.preset)
     teacher, method = _open_teacher(recipe.teacher, data, work, threads), recipe.method
-    passages = _gather_passages(recipe, data, teacher)
+    by_source = _passages_by_source(recipe, data, teacher)
+    passages = _shuffled(by_source, recipe.seed)
     taught: dict[str, Any] = {"teacher": teacher.fingerprint, "passages": digest(passages)}
     taught |= {"middle_layer": method.middle_layer} if method.middle_layer else {}
 
@@ -67,7 +72,10 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
     optimiser = AdamW(network.weights, schedule)
     identity = taught | {"student": asdict(recipe.student), "seed": recipe.seed, "threads": threads}
     identity |= {"training": asdict(replace(settings, checkpoint_steps=1))}
-    identity |= {"method": asdict(method)} if method != Method() else {}  # Older checkpoints have none.
+    trained_by = replace(method, sif_share=0.0)  # SIF is fitted afterwards.
+    identity |= (
+        {"method": asdict(trained_by)} if trained_by != Method() else {}
+    )  # Older checkpoints have none.
     checkpoint = Checkpoint(work / CHECKPOINT, identity)
     checkpoint.restore(optimiser)
 
@@ -90,7 +98,13 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
     figures = {"passages": len(passages), "tokens": sum(sizes), **similarities()}
     body = last_weights(config, method, knowledge_VK, optimiser.settled())
     details = {"recipe": asdict(recipe), "distillation": figures}
-    folder.save(folder.Stored(folder.ENCODER, config, tokenizer, body, details=details), output)
+    student = folder.Stored(folder.ENCODER, config, tokenizer, body, details=details)
+    if method.sif_share:
+        sample = passages[:SIF_PASSAGES]
+        vectors_ND = VectorPredictor(student).vectors(sample, "fp32")[0]
+        sources = map(tokenizer.encode, by_source)
+        body |= fit_sif(body["embedding"], sources, tokenizer.encode(sample), vectors_ND, method.sif_share)
+    folder.save(student, output)
     return figures | {"seconds": seconds, "tokens_per_second": sum(sizes[done:]) / seconds}
 
 
@@ -101,16 +115,21 @@ def _open_teacher(named: DistilTeacher, data: Path, work: Path, threads: int) ->
     return Encoder(str(local) if local.is_dir() else named.model, file, threads, prefix=named.prefix or None)
 
 
-def _gather_passages(recipe: DistilRecipe, data: Path, teacher: Encoder) -> list[str]:
-    """Shuffled, and each short enough for the teacher to read whole."""
-    passages: list[str] = []
+def _passages_by_source(recipe: DistilRecipe, data: Path, teacher: Encoder) -> list[list[str]]:
+    """Each is short enough for the teacher to read whole."""
+    by_source = []
     for source in recipe.source:
         drawn = draw_passages(source.documents(data), source.passages, strip=source.strip, seed=recipe.seed)
-        passages += _readable(drawn, teacher)
+        by_source.append(_readable(drawn, teacher))
         log.info("%s: %s passages", source.path, f"{len(drawn):,}")
+    return by_source
+
+
+def _shuffled(by_source: Sequence[Sequence[str]], seed: int) -> list[str]:
+    passages = [passage for source in by_source for passage in source]
     if len(passages) < LEAST_PASSAGES:
         raise DataError(f"The sources hold {len(passages)} passages; at least {LEAST_PASSAGES} are needed.")
-    return [passages[number] for number in np.random.default_rng(recipe.seed).permutation(len(passages))]
+    return [passages[number] for number in np.random.default_rng(seed).permutation(len(passages))]
 
 
 def _vocabulary(
@@ -124,13 +143,22 @@ def _vocabulary(
             raise UsageError(
                 'student.vocabulary = "pruned" needs a teacher with Unigram pieces, as XLM-R has.'
             )
-        # All the text, since the passages alone would miss many pieces that a language uses.
-        texts = (text for source in recipe.source for text in source.documents(data))
+        # More than the passages, which would miss many pieces that a language uses.
+        texts = (text for source in recipe.source for text in _opening(source.documents(data)))
         pruned, teacher_ids = teacher.tokenizer.pruned(texts, size)
         return pruned, list(teacher_ids[:, None])
     learnt = train_bpe(passages, size, fold_case=kind == "bpe")
     spelt = teacher.pieces.split([learnt.decode([token]) for token in range(learnt.vocabulary_size)])
     return learnt, [pieces.ids[: teacher.max_tokens] for pieces in spelt]
+
+
+def _opening(documents: Iterable[str]) -> Iterator[str]:
+    """Only so much of a source, or a large one would fill the vocabulary with its own rare pieces."""
+    characters = 0
+    for document in documents:
+        yield document
+        if (characters := characters + len(document)) >= VOCABULARY_CHARACTERS:
+            return
 
 
 def _readable(passages: Sequence[str], teacher: Encoder) -> list[str]:

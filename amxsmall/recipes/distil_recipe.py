@@ -44,6 +44,7 @@ class Method:
     sentence_weight: float = 1.0
     factorised_embeddings: bool = False
     keep_projection: bool = False
+    sif_share: float = zero_or_more(0.0)
 
     def __post_init__(self) -> None:
         if self.masked_share >= 1:

@@ -149,6 +149,7 @@ middle_layer = 1
 masked_share = 0.05
 factorised_embeddings = true
 keep_projection = true
+sif_share = 0.5
 [training]
 epochs = 4
 batch_passages = 16
@@ -167,6 +168,7 @@ def test_a_saved_student_embeds_as_its_teacher_does(place, capsys, family, vocab
     assert main(["distil", "recipe.toml", "-o", "student", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["middle_cosine"] > 0.3
     assert folder.load("student").config.vocabulary_size <= size
+    assert folder.load("student").weights["sif.share"] == 0.5
     ours = amxsmall.load("student").transform(TEXTS[::3])
     theirs = Encoder("hub").read(TEXTS[::3]).sentences_NE.astype(float)
     theirs /= np.linalg.norm(theirs, axis=1, keepdims=True)

@@ -70,14 +70,18 @@ class VectorPredictor(Predictor):
         predicted = [frozenset(names) for names in labels.named(p_NC)]
         return label_scores(texts, true, predicted, rounded(labels.confidence(p_NC)))
 
-    def vectors(self, texts: Sequence[str], precision: str, *, add_sif: bool = True) -> tuple[np.ndarray, int]:
+    def vectors(
+        self, texts: Sequence[str], precision: str, *, add_sif: bool = True
+    ) -> tuple[np.ndarray, int]:
         """(N, width), and the tokens read."""
         network, tokenizer = self.network(precision), self.stored.tokenizer
         vectors_ND, tokens = np.empty((len(texts), self.width), np.float32), 0
         for block in blocks(map(len, texts)):
             chunks = Chunks(tokenizer.encode(texts[block]), tokenizer.start_id)
             means_BD = mean_states(network, chunks)
-            vectors_BD = sif.unit_rows((network.head(means_BD, PROJECTION) if self._is_projected else means_BD).data)
+            vectors_BD = sif.unit_rows(
+                (network.head(means_BD, PROJECTION) if self._is_projected else means_BD).data
+            )
             if add_sif and self._has_sif:
                 vectors_BD = sif.with_sif(network, chunks.tokens, vectors_BD)
             vectors_ND[block] = vectors_BD

@@ -46,7 +46,7 @@ def fit_sif(
 
     # The rotation that brings the two kinds of vector closest (orthogonal Procrustes).
     white_ND = unit_rows((_weighted_means(table_VD, weight_V, sample) - centre_D) @ whitening_DD)
-    left_DD, _, right_DD = np.linalg.svd(white_ND.T @ vectors_ND)
+    left_DD, _, right_DD = np.linalg.svd(white_ND.T @ vectors_ND, full_matrices=False)
     matrix_DD = whitening_DD @ left_DD @ right_DD
     arrays = {f"{HEAD}.matrix": matrix_DD, f"{HEAD}.bias": -centre_D @ matrix_DD}
     arrays |= {TOKEN_WEIGHTS: weight_V, SHARE: np.array([share])}
