@@ -149,7 +149,6 @@ middle_layer = 1
 masked_share = 0.05
 factorised_embeddings = true
 keep_projection = true
-sif_share = 0.5
 [training]
 epochs = 4
 batch_passages = 16
@@ -168,12 +167,26 @@ def test_a_saved_student_embeds_as_its_teacher_does(place, capsys, family, vocab
     assert main(["distil", "recipe.toml", "-o", "student", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["middle_cosine"] > 0.3
     assert folder.load("student").config.vocabulary_size <= size
-    assert folder.load("student").weights["sif.share"] == 0.5
     ours = amxsmall.load("student").transform(TEXTS[::3])
     theirs = Encoder("hub").read(TEXTS[::3]).sentences_NE.astype(float)
     theirs /= np.linalg.norm(theirs, axis=1, keepdims=True)
     pairs = np.triu_indices(len(ours), 1)
     assert np.corrcoef((ours @ ours.T)[pairs], (theirs @ theirs.T)[pairs])[0, 1] > 0.6
+
+
+def test_sif_is_added_to_a_finished_student_with_no_more_training(place, capsys):
+    HubModel(place / "hub", "xlm-roberta", positions=200)
+    recipe = ON_OUR_KERNELS.format(vocabulary="pruned", size=90).replace("epochs = 4", "epochs = 0.5")
+    (place / "recipe.toml").write_text(recipe)
+    assert main(["distil", "recipe.toml", "-o", "student"]) == 0
+    before = folder.load("student").weights
+    (place / "recipe.toml").write_text(recipe.replace("[method]", "[method]\nsif_share = 0.5"))
+    capsys.readouterr()
+    assert main(["distil", "recipe.toml", "-o", "student", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["tokens_per_second"] == 0
+    after = folder.load("student").weights
+    assert after["sif.share"] == 0.5
+    assert all(np.array_equal(before[name], after[name]) for name in before)
 
 
 def test_a_vocabulary_that_we_cannot_run_is_met_with_advice(place, capsys):
