@@ -29,6 +29,7 @@ from amxsmall.teacher.hub.graph import OnnxGraph
 from amxsmall.text.bpe_training import train_bpe
 from amxsmall.text.tokens import Tokenizer
 from amxsmall.text.unigram import UnigramTokenizer
+from amxsmall.text.wordpiece import WordPieceTokenizer
 from amxsmall.training.checkpoint import Checkpoint, digest
 from amxsmall.training.optimiser import AdamW
 from amxsmall.training.resumable import train_with_checkpoints
@@ -66,8 +67,8 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
     chunks = Chunks(tokenizer.encode(passages), tokenizer.start_id)
     loss = DistillationLoss(network, chunks, shards, method, knowledge_VK)
 
-    held_out = min(len(chunks.text) // LEAST_PASSAGES, MOST_HELD_OUT)
-    learnt = np.arange(held_out, len(chunks.text))
+    examples = np.flatnonzero(chunks.counted)  # The teacher may see a token where the student sees none.
+    held_out, learnt = np.split(examples, [min(len(examples) // LEAST_PASSAGES, MOST_HELD_OUT)])
     schedule = settings.schedule(len(learnt))
     optimiser = AdamW(network.weights, schedule)
     identity = taught | {"student": asdict(recipe.student), "seed": recipe.seed, "threads": threads}
@@ -81,7 +82,7 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
 
     def similarities() -> dict[str, float]:
         with no_grad():
-            distances = loss.distances(np.arange(held_out))
+            distances = loss.distances(held_out)
         return {f"{name}_cosine": 1 - float(distance.data) for name, distance in distances.items()}
 
     batches = list(islice(_batches(learnt, settings.batch_passages, rng), schedule.steps))
@@ -138,6 +139,10 @@ def _vocabulary(
     kind, size = recipe.student.vocabulary, recipe.student.vocabulary_size
     if kind == "teacher":
         return teacher.tokenizer, list(np.arange(teacher.tokenizer.vocabulary_size)[:, None])
+    if kind == "extended":
+        if not isinstance(teacher.tokenizer, WordPieceTokenizer):
+            raise UsageError('student.vocabulary = "extended" needs a teacher with word pieces, as BERT has.')
+        return teacher.tokenizer.extended(passages, size)
     if kind == "pruned":
         if not isinstance(teacher.tokenizer, UnigramTokenizer):
             raise UsageError(

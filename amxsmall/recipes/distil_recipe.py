@@ -33,8 +33,8 @@ class DistilTeacher:
 @dataclass(frozen=True)
 class DistilStudent:
     preset: str = "small"
-    vocabulary: Literal["teacher", "pruned", "bpe", "cased-bpe"] = "teacher"
-    vocabulary_size: int = 32768  # Of a BPE, or of the teacher's vocabulary once it is pruned.
+    vocabulary: Literal["teacher", "extended", "pruned", "bpe", "cased-bpe"] = "teacher"
+    vocabulary_size: int = 32768  # Of a BPE, or of the teacher's vocabulary once extended or pruned.
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,22 @@
 import json
 import string
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from amxsmall.errors import UsageError
 from amxsmall.kernels.jit import kernel
 from amxsmall.text.characters import KIND, MOST_SYMBOLS, CharacterTable, append_symbols, code_points, is_blank
 from amxsmall.text.lookup import MISSING, Lookup, build_lookup, find
 from amxsmall.text.tokens import Tokenizer, count_symbols, token_columns
 
 START = "[CLS]"
+_TEXTS_AT_ONCE = 4096
 _PRE_TOKENIZER = {"type": "BertPreTokenizer"}
 # A blank ends a word. Punctuation and Chinese characters are words by themselves.
 _IN_WORD, _BLANK, _ALONE = range(1, 4)
@@ -100,6 +104,33 @@ class WordPieceTokenizer(Tokenizer):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._document,)
+
+    def extended(self, texts: Sequence[str], size: int) -> tuple[Self, list[np.ndarray]]:
+        """A tokenizer of up to `size` pieces, and the ids that spell each of them in this one.
+
+        The new pieces are the commonest words of `texts` that this one cuts up, other than numbers.
+        """
+        if size < self.vocabulary_size:
+            raise UsageError(
+                f"The vocabulary size is {size}; there are {self.vocabulary_size} pieces already."
+            )
+        continues_V = np.array([piece.startswith(self._prefix) for piece in self._pieces])
+        counts: Counter[tuple[int, ...]] = Counter()
+        for first in range(0, len(texts), _TEXTS_AT_ONCE):
+            ids_T = self.encode(texts[first : first + _TEXTS_AT_ONCE]).ids
+            bounds = np.append(np.flatnonzero(~continues_V[ids_T]), len(ids_T))
+            cut_up = np.flatnonzero(np.diff(bounds) > 1)
+            counts.update(tuple(ids_T[bounds[word] : bounds[word + 1]].tolist()) for word in cut_up)
+        words = ((self.decode(ids), ids) for ids, _ in counts.most_common())
+        added = dict(
+            islice(((word, ids) for word, ids in words if word.isalpha()), size - self.vocabulary_size)
+        )
+        vocabulary = {piece: token for token, piece in enumerate([*self._pieces, *added])}
+        document = self._document | {"model": self._document["model"] | {"vocab": vocabulary}}
+        return type(self)(document), [
+            *np.arange(self.vocabulary_size)[:, None],
+            *map(np.array, added.values()),
+        ]
 
     def _cut(self, codes: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, ...]:
         characters = self._characters.covering(codes)

@@ -217,3 +217,18 @@ def test_a_recipe_with_no_new_key_has_the_identity_that_released_checkpoints_hol
     assert identity["teacher"] == hashlib.sha256(files).hexdigest()
     assert identity.keys() == {"teacher", "passages", "student", "seed", "threads", "training"}
     assert (len(identity["student"]), len(identity["training"])) == (3, 7)
+
+
+def test_a_word_that_the_teacher_cuts_up_learns_all_of_its_pieces(place):
+    words = [f"{first}{last}" for first in ("zorb", "quix") for last in ("ulate", "andro")]
+    (place / "rows.txt").write_text("\n".join(f"{text} {words[n % 4]}" for n, text in enumerate(TEXTS)))
+    size = folder.load("base").config.vocabulary_size + 100
+    student = (
+        f'[student]\nvocabulary = "extended"\nvocabulary_size = {size}\n[method]\nkeep_projection = true'
+    )
+    (place / "recipe.toml").write_text(RECIPE.replace("epochs = 3", "epochs = 8") + student)
+    assert main(["distil", "recipe.toml", "-o", "student"]) == 0
+    assert len(folder.load_tokenizer("student").encode(words).ids) == len(words)
+    vectors_ND = amxsmall.load("student").transform(words)
+    cosines_NN = vectors_ND @ vectors_ND.T
+    assert cosines_NN[0, 1] > cosines_NN[0, 3] + 0.1  # These two share only their first pieces.

@@ -289,3 +289,15 @@ def test_a_damaged_or_foreign_file_is_refused_with_the_cause(kinds, kind, damage
 def test_text_that_is_no_tokenizer_is_refused(text):
     with pytest.raises(ModelError, match="damaged or unsupported"):
         tokenizer_from_json(text)
+
+
+def test_an_extended_vocabulary_gains_the_commonest_words_that_were_cut_up():
+    old = word_pieces()
+    new, spellings = old.extended(
+        ["2024 2024 2024 Cating theing", "cating cats theing cating ab"], len(PIECES) + 2
+    )
+    assert [new.decode([token]) for token in range(len(PIECES), new.vocabulary_size)] == ["cating", "theing"]
+    assert [old.decode(ids) for ids in spellings] == [new.decode([token]) for token in range(len(spellings))]
+    assert tokenizer_from_json(new.to_json()).encode(["CATING"]).ids.tolist() == [len(PIECES)]
+    with pytest.raises(UsageError, match="pieces already"):
+        old.extended(["cating"], 3)

@@ -111,17 +111,29 @@ class DistillationLoss:
         return network.states(replace(batch, ids_T=ids_T), routes=routes)
 
     def _fill(self, targets: Arrays, chosen: np.ndarray, token_T: np.ndarray, bounds: np.ndarray) -> None:
-        """A token's target is the teacher's token in which it ends. A start marker's is the mean."""
-        ends_T, passages = self._chunks.tokens.ends[token_T], self._chunks.text[chosen]
+        """A token's target is the sum of the teacher's tokens that spell it. A start marker's is the mean."""
+        starts_T, ends_T = self._chunks.tokens.starts[token_T], self._chunks.tokens.ends[token_T]
+        passages = self._chunks.text[chosen]
         for row, (passage, first, end) in enumerate(zip(passages, bounds[:-1], bounds[1:], strict=True)):
             shard, number = divmod(passage, SHARD_PASSAGES)
             states = self._shards[shard]
             start, stop = states.bounds[number : number + 2]
-            partners = start + states.ends_T[start : stop - 1].searchsorted(ends_T[first + 1 : end])
+            edges = states.ends_T[start : stop - 1]
+            firsts = edges.searchsorted(starts_T[first + 1 : end], "right")
+            stop = start + max(edges.searchsorted(ends_T[end - 1]), firsts[-1]) + 1  # A chunk may end early.
             targets["sentence"][row] = states.sentences_NE[number]
             for name, stored_TE in (("token", states.states_TE), ("middle", states.middle_TE)):
                 if stored_TE is not None:
-                    targets[name][first + 1 : end] = stored_TE[partners]
+                    targets[name][first + 1 : end] = _sums(stored_TE[start:stop], firsts)
                     targets[name][first] = targets[name][first + 1 : end].mean(axis=0)
         if self._sentence_head == TOKEN_HEAD:  # The teacher's own mean, which counts its markers too.
             targets["token"][bounds[:-1]] = targets["sentence"]
+
+
+def _sums(states_TE: np.ndarray, firsts: np.ndarray) -> np.ndarray:
+    """From each of `firsts` up to the next, or that row alone if the next is the same."""
+    sums_TE = states_TE[firsts].astype(np.float32)
+    stops = np.append(firsts[1:], len(states_TE))
+    for token in np.flatnonzero(stops - firsts > 1):  # They are few, and np.add.reduceat is slow across rows.
+        sums_TE[token] = states_TE[firsts[token] : stops[token]].sum(axis=0, dtype=np.float32)
+    return sums_TE
