@@ -14,10 +14,12 @@ SETTINGS = (
     "start=None, preset=None, epochs=None, learning_rate=None, seed=0, threads=1, "
     "training_precision=None, precision='int8'"
 )
-FIT = "fit(X, y, *, validation=None)"
+FIT = "fit(X, y, *, validation=None, sample_weight=None)"
 METHODS = [
-    "evaluate(X, y)",
-    "score(X, y)",
+    "evaluate(X, y, sample_weight=None)",
+    "score(X, y, sample_weight=None)",
+    "set_fit_request(**aliases)",
+    "set_score_request(**aliases)",
     "save(path)",
     "get_params(deep=True)",
     "set_params(**settings)",
@@ -32,7 +34,7 @@ PUBLIC = {
     "amxsmall": {
         f"Classifier(*, {SETTINGS}, cascade=True, effort='default')": [
             *METHODS,
-            "fit(X, y, *, validation=None, probabilities=None)",
+            "fit(X, y, *, validation=None, probabilities=None, sample_weight=None)",
             *("predict(X)", "predict_proba(X)", "certainty(X)", "explain(X)", "classes_"),
         ],
         f"Extractor(*, {SETTINGS}, labels=None, patterns=None)": [
@@ -44,7 +46,7 @@ PUBLIC = {
         ],
         "LanguageIdentifier(*, labels=None)": [
             *METHODS,
-            "fit(X, y, *, validation=None, priors=None)",
+            "fit(X, y, *, validation=None, priors=None, sample_weight=None)",
             *("predict(X)", "predict_proba(X)", "classes_"),
         ],
         f"Answerer(*, {SETTINGS}, false_answers=None, min_confidence=None)": [
@@ -59,7 +61,7 @@ PUBLIC = {
             "generate(prompts, context=None, *, abstain=True, **settings)",
             "complete(prompts, context=None, *, abstain=True, **settings)",
             "stream(prompt, context=None, *, abstain=True, **settings)",
-            "evaluate(X, y, **settings)",
+            "evaluate(X, y, sample_weight=None, **settings)",
             "save(path)",
             "task",
         ],

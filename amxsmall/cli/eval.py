@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "model", "files")
     add_text_fields(parser)
-    add_shared(parser, "--label", "--question-field")
+    add_shared(parser, "--label", "--question-field", "--weight")
     add_prediction_flags(parser, ranking=False)
     add_reading_arguments(parser)
     add_label_arguments(parser)
@@ -39,7 +39,8 @@ def execute(args: argparse.Namespace) -> Report:
     for name, value in overriding({name: given[name] for name in taken}).items():
         setattr(model, name, value)
 
-    named = Fields(args.text, args.label, args.question_field)
+    named = Fields(args.text, args.label, args.question_field, args.weight)
     examples = read_examples(args.files, read_options(args), named, task.saved_fields(model), model.task)
-    scores = with_agreement(task, model.evaluate(examples.texts, examples.answers), examples.teacher)
+    scores = model.evaluate(examples.texts, examples.answers, sample_weight=examples.weights)
+    scores = with_agreement(task, scores, examples.teacher)
     return Report(scores, describe(task, scores))

@@ -51,6 +51,9 @@ _SHARED: dict[str, dict[str, Any]] = {
     ),
     "--label": _takes("FIELD", "where the label, score, spans or answers are (default: the obvious field)"),
     "--question-field": _takes("FIELD", "where each row's question is (default: question)"),
+    "--weight": _takes(
+        "FIELD", "where a number says how much each row counts (default: all count alike)", action=Once
+    ),
     "--encoding": _takes("NAME", "of the input, such as cp1252", default=ReadOptions.encoding),
     # Training.
     "--from": _takes("MODEL", "the model to start from", dest="start"),

@@ -37,16 +37,22 @@ def _roughly(number: float) -> str:
 
 
 def _headline(task: "Task", scores: Scores) -> str:
-    figures = ", ".join(f"{name} {figure(scores[key])}" for key, name in task.headline)
-    line = f"{scores['rows']:,} rows: {figures}."
+    figures = ", ".join(f"{name} {_with_interval(scores, key)}" for key, name in task.headline)
+    line = f"{scores['rows']:,} rows: {figures.replace('(', '(95% interval ', 1)}."
     if skipped := scores.get("skipped_network"):
         line += f" {skipped:.0%} skipped the network."
     if "teacher" in scores:
         line += (
-            f"\nAgreement with the teacher, {one_line(scores['teacher'])}: {figure(scores['agreement'])}. "
+            f"\nAgreement with the teacher, {one_line(scores['teacher'])}: "
+            f"{_with_interval(scores, task.main_score)}. "
             "The rows are model-labelled, so every score here is against its answers."
         )
     return line
+
+
+def _with_interval(scores: Scores, key: str) -> str:
+    ends = scores.get("intervals", {}).get(key)
+    return figure(scores[key]) + (f" ({figure(ends[0])} to {figure(ends[1])})" if ends else "")
 
 
 def _mistakes(scores: Scores) -> str:

@@ -1,6 +1,7 @@
 """Train a model on labelled rows, to give labels, scores, spans or answers."""
 
 import argparse
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from amxsmall.cli.flags import Once, add_model_output, add_shared, add_text_fields
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--task", choices=trainable(), action=Once, help="what to learn (default: what the rows hold)")
     add_text_fields(parser)
-    add_shared(parser, "--label", "--question-field")
+    add_shared(parser, "--label", "--question-field", "--weight")
     add(
         "--validation",
         action="append",
@@ -58,7 +59,9 @@ def execute(args: argparse.Namespace) -> Report:
 
     check_destination(args.output)
     options, named = read_options(args), Fields(args.text, args.label, args.question_field)
-    examples = read_examples(args.files, options, named, Fields(), trainable().get(args.task))
+    examples = read_examples(
+        args.files, options, replace(named, weight=args.weight), Fields(), trainable().get(args.task)
+    )
     task, fields = task_named(examples.task), examples.fields
     if args.question_field and not fields.question:
         raise UsageError(f"--question-field is for questions, and these rows are for {examples.task}.")
@@ -67,9 +70,15 @@ def execute(args: argparse.Namespace) -> Report:
     validation, teacher = None, examples.teacher
     if args.validation:
         held = read_examples(args.validation, options, named, fields, examples.task)
-        validation, teacher = (held.texts, held.answers), held.teacher
+        validation, teacher = (held.texts, held.answers, held.weights), held.teacher
     try:
-        model.fit(examples.texts, examples.answers, validation=validation, **examples.fit_arguments)
+        model.fit(
+            examples.texts,
+            examples.answers,
+            validation=validation,
+            sample_weight=examples.weights,
+            **examples.fit_arguments,
+        )
     except DataError as error:
         raise DataError(f"{', '.join(args.files)}: {error}") from None
     model.save(args.output)

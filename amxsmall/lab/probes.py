@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from amxsmall.lab.probe_tasks import HELD_OUT_SUMS, OFFSETS, PAIRS, PROBES, Item, Probe, ProbeTasks
-from amxsmall.lab.uncertainty import interval
 from amxsmall.model.chunks import batch_by_size
 from amxsmall.model.language import LanguageModel
 from amxsmall.model.network import Batch, Network
 from amxsmall.model.scoring import BATCH_TOKENS, predictions
+from amxsmall.tasks.shared.uncertainty import interval
 
 EXAMPLES = 1000
 _FRESH = 1  # A third word in the seed, which no training document's has.

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from amxsmall.lab.uncertainty import standard_error
 from amxsmall.model.network import Batch, Network
 from amxsmall.model.scoring import token_losses
+from amxsmall.tasks.shared.uncertainty import standard_error
 
 RUN = 3
 

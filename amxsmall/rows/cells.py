@@ -1,13 +1,18 @@
-"""What a table's cell holds besides plain text: a list, or a quote that guards a formula."""
+"""What a table's cell holds besides plain text: a list, a number, or a quote that guards a formula."""
 
 import ast
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from amxsmall.rows.fields import fold
+
 # What a spreadsheet would take for a formula. A plain number such as -1 is harmless.
 FORMULA = re.compile(r"(?![-+][\d.]+\Z)(\s*[-+=@]|[\t\r])")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 
 # NumPy prints ['a' 'b'], which Python would read as ['ab'], and its scalars as np.int64(3).
 _NUMPY_STYLE = re.compile(
@@ -26,6 +31,21 @@ def unpacked(value: Any) -> Any:
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return parse(value)
     return value or None
+
+
+def with_numbers(values: Sequence[Any]) -> list[Any]:
+    """A column with its numerals as floats. It may have decimal commas, if they cannot mark thousands."""
+    cells = [value for value in values if isinstance(value, str)]
+    has_decimal_comma = not any("." in cell for cell in cells) and any(
+        "," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells
+    )
+
+    def number(cell: str) -> float | str:
+        numeral = fold(cell).replace("\N{MINUS SIGN}", "-")
+        numeral = numeral.replace(",", ".") if has_decimal_comma else numeral
+        return float(numeral) if _NUMBER.fullmatch(numeral) else cell
+
+    return [number(value) if isinstance(value, str) else value for value in values]
 
 
 def guarded(values: list[Any]) -> list[Any]:

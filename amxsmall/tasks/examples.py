@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 from amxsmall.errors import DataError
-from amxsmall.rows.fields import TEXT_FIELDS, fold, tried_first
+from amxsmall.rows.cells import with_numbers
+from amxsmall.rows.fields import TEXT_FIELDS, choose_field, fold, has_field, tried_first
 from amxsmall.rows.labelled.reader import labelled_rows
 from amxsmall.rows.options import NO_FLAGS, ReadOptions
 from amxsmall.rows.paths import Inputs, input_names
@@ -13,9 +15,10 @@ from amxsmall.rows.reader import Row, placed
 from amxsmall.tasks import trainable
 from amxsmall.tasks.loading import task_named
 from amxsmall.tasks.shared.inputs import InputFields, as_names, choose_fields
+from amxsmall.tasks.shared.row_weights import is_weight
 from amxsmall.tasks.shared.task import Column, Fields
 
-_FLAGS = {"text": "--text", "label": "--label", "question": "--question-field"}
+_FLAGS = {"text": "--text", "label": "--label", "question": "--question-field", "weight": "--weight"}
 MODEL_LABELLED = "model-labelled"
 
 
@@ -27,6 +30,7 @@ class Examples:
     answers: list[Any]  # As the task's `fit` takes them.
     fit_arguments: dict[str, Any]  # Such as a teacher's probabilities.
     teacher: str | None  # Who gave the answers, if every row says that a model did.
+    weights: list[float] | None = None
 
 
 class Question(NamedTuple):
@@ -41,6 +45,9 @@ def read_examples(
     """`named` fields must be there. `likely` ones are tried before the usual names."""
     rows = _rows(files, options, named, likely, task)
     flags = _FLAGS if options.has_flags else {}
+    weight, weights = _weight_field(rows, named, likely), None
+    if weight:
+        rows, weights = _weighed(Column(rows, weight, options))
     if task is None:
         task, found = _claimed(rows, options, named)
         likely = replace(likely, label=likely.label or found)
@@ -54,16 +61,16 @@ def read_examples(
         rows, named.label, tried_first(likely.label, kind.answer_fields), flags.get("label")
     )
     column = Column(rows, label, options)
-    _check_apart(chosen | {"label": (label,)}, column.file)
+    _check_apart(chosen | {"label": (label,), "weight": as_names(weight)}, column.file)
 
     inputs, texts = InputFields(chosen["text"], *chosen.get("question", ())), []
     for row in rows:
         with placed(row):
             texts.append(inputs.read(row.fields))
     text = inputs.text[0] if len(inputs.text) == 1 else list(inputs.text)
-    fields = Fields(text, label, inputs.question_field)
+    fields = Fields(text, label, inputs.question_field, weight)
     return Examples(
-        task, fields, texts, kind.answers(column, texts), kind.fit_arguments(column), _teacher(rows)
+        task, fields, texts, kind.answers(column, texts), kind.fit_arguments(column), _teacher(rows), weights
     )
 
 
@@ -82,7 +89,28 @@ def _rows(
     tasks = [task] if task else trainable().values()
     usual = [field for name in tasks for field in task_named(name).answer_fields]
     texts = as_names(named.text) or [*as_names(likely.text), *TEXT_FIELDS]
-    return labelled_rows(files, options, texts, named.label, tried_first(likely.label, usual))
+    return labelled_rows(
+        files, options, texts, named.label, tried_first(likely.label, usual), named.weight or likely.weight
+    )
+
+
+def _weight_field(rows: Sequence[Row], named: Fields, likely: Fields) -> str | None:
+    is_there = likely.weight and any(has_field(row.fields, likely.weight) for row in rows)
+    name = named.weight or (likely.weight if is_there else None)
+    return name and choose_field(rows, name, (), _FLAGS["weight"])
+
+
+def _weighed(column: Column) -> tuple[list[Row], list[float]]:
+    """The rows whose weight is above 0, and their weights."""
+    weights = with_numbers(column.filled("Give a weight to, or remove,"))
+    for row, weight in zip(column.rows, weights, strict=True):
+        if not is_weight(weight):
+            raise DataError(
+                f"{row.place}: a weight must be a number from 0 up, such as 2.5, not {weight!r:.40}."
+            )
+    if not any(weights):
+        raise DataError(f"{column.file}: every row has a weight of zero.")
+    return list(compress(column.rows, weights)), [float(weight) for weight in weights if weight]
 
 
 def _claimed(rows: Sequence[Row], options: ReadOptions, named: Fields) -> tuple[str, str | None]:

@@ -18,7 +18,7 @@ READING = """
 """
 FIELDS = """
     --text=FIELD --label=FIELD --question-field=FIELD --label-columns=NAMES --label-separator=TEXT
-    --label-names=NAMES --offsets=characters|inclusive|utf16|utf8|crlf
+    --weight=FIELD --label-names=NAMES --offsets=characters|inclusive|utf16|utf8|crlf
 """
 PREDICTING = "--precision=fp32|bf16|int8 --effort=low|default|high --no-cascade --min-confidence=P"
 RECIPE = "RECIPE -o/--output=MODEL! --data=FOLDER --work=FOLDER --threads=N"

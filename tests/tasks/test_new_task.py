@@ -37,7 +37,7 @@ class CountPredictor(Predictor):
         counts_N = network_scores(self.network(options.precision), chunks).argmax(axis=1)
         return Annotations({"predicted_count": counts_N.astype(float).tolist()}, len(chunks.tokens.ids))
 
-    def evaluate(self, texts, true, options):
+    def evaluate(self, texts, true, options, weight_N=None):
         hit_N = np.equal(self.annotate(texts, options).columns["predicted_count"], true)
         return {"rows": len(texts), "hits": hit_N.mean()}
 

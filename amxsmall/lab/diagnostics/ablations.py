@@ -11,12 +11,12 @@ from tqdm import tqdm
 
 from amxsmall.autograd import Tensor, no_grad
 from amxsmall.errors import UsageError
-from amxsmall.lab.uncertainty import standard_error
 from amxsmall.model.config import Config
 from amxsmall.model.network import Batch, Network
 from amxsmall.model.routing import Route
 from amxsmall.model.scoring import token_losses
 from amxsmall.model.weights import Arrays
+from amxsmall.tasks.shared.uncertainty import standard_error
 
 FLOORS = 3  # A cost must be so many noise floors,
 LEAST_COST = 0.001  # and so many nats: a branch that is all but silent has a tiny floor as well.

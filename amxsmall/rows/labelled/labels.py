@@ -8,7 +8,7 @@ from typing import Any
 
 from amxsmall.errors import DataError
 from amxsmall.rows.cells import unpacked
-from amxsmall.rows.fields import choose_field, field_value
+from amxsmall.rows.fields import choose_field, field_value, fold
 from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.parquet import class_names
 from amxsmall.rows.paths import FileName
@@ -78,14 +78,15 @@ def stored_names(row: Row, field: str) -> list[str] | None:
     return class_names(file, field) if FileName.of(file).format == "parquet" else None
 
 
-def gather_columns(rows: Sequence[Row], columns: Sequence[str] | None) -> None:
-    """Give each row a `label`, from a column of 0 or 1 for each. Without `columns`, from all there are."""
+def gather_columns(rows: Sequence[Row], columns: Sequence[str] | None, weight: str | None = None) -> None:
+    """Give each row a `label`, from a column of 0 or 1 for each. Without `columns`, from all but `weight`."""
     if columns:
         columns = [choose_field(rows, name, (), "--label-columns") for name in columns]
     else:
         columns = [
             name for name in rows[0].fields if _are_mostly_bits([row.fields.get(name) for row in rows])
         ]
+        columns = [name for name in columns if not weight or fold(name) != fold(weight)]
         if len(columns) < 2:
             return
         log.info("The labels are the columns %s; --label-columns chooses others.", ", ".join(columns))

@@ -28,7 +28,12 @@ OTHER_NAMES = {"spans": ("ner_tags", "ner", "ents"), "label": ("cats",)}
 
 
 def labelled_rows(
-    inputs: Sequence[str], options: ReadOptions, texts: Sequence[str], named: str | None, usual: Sequence[str]
+    inputs: Sequence[str],
+    options: ReadOptions,
+    texts: Sequence[str],
+    named: str | None,
+    usual: Sequence[str],
+    weight: str | None = None,
 ) -> list[Row]:
     """The text is in the first there is of `texts`, and the answer in `named` or the first of `usual`."""
     read = sound_rows_of(inputs, _files(inputs, options))
@@ -48,7 +53,7 @@ def labelled_rows(
             for row in (rows := _adapted(rows, theirs, text, options)):
                 row.fields[ours] = row.fields.get(theirs)
     elif not named:
-        labels.gather_columns(rows, None)
+        labels.gather_columns(rows, None, weight)
     if not rows:
         raise DataError(f"{', '.join(inputs)}: no row is labelled.")
     return rows

@@ -79,9 +79,9 @@ class Answerer(FineTuned[AnswerPredictor]):
         """The chance of the likelier of the best guess and no answer. The lowest rows are worth labelling."""
         return self._fitted().certainty(as_pairs(X, question), self._options())
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """F1 by the rules of SQuAD 2.0."""
-        return self.evaluate(X, y)["f1"]
+        return self.evaluate(X, y, sample_weight)["f1"]
 
     def _options(self) -> PredictionOptions:
         return PredictionOptions(self.precision, min_confidence=self.min_confidence_)
@@ -99,8 +99,11 @@ class Answerer(FineTuned[AnswerPredictor]):
 
 class AnswerObjective(Objective[AnswerPredictor]):
     def __init__(self, X: Any, y: Any, false_answers: float | None) -> None:
-        pairs, true, self._spans = _learnable(*as_examples(X, y))
+        pairs, true, self._spans, self._kept = _learnable(*as_examples(X, y))
         self.rows, self._false_answers = Labelled(pairs, true), false_answers
+
+    def weigh(self, weight_N: np.ndarray | None) -> None:
+        self.weight_N = None if weight_N is None else weight_N[self._kept]
 
     def held_out(self, seed: int) -> np.ndarray:
         """By passage, since questions about one share their words."""
@@ -170,8 +173,11 @@ def _labelled(X: Any, y: Any) -> Labelled:
 
 def _learnable(
     pairs: Sequence[Pair], answers: Sequence[Sequence[Answer]]
-) -> tuple[list[Pair], list[list[str]], list[tuple[int, int] | None]]:
-    """Without the rows whose answer cannot be pointed at, which would pass for unanswerable."""
+) -> tuple[list[Pair], list[list[str]], list[tuple[int, int] | None], list[bool]]:
+    """Without the rows whose answer cannot be pointed at, which would pass for unanswerable.
+
+    Last comes which rows were kept.
+    """
     spans = [locate(passage, row) for (passage, _), row in zip(pairs, answers, strict=True)]
     if not any(spans):
         raise DataError("No row has an answer that is part of its passage, so there is nothing to learn.")
@@ -185,4 +191,9 @@ def _learnable(
             pairs[first][1],
             answers[first][0].text,
         )
-    return list(compress(pairs, kept)), answer_texts(compress(answers, kept)), list(compress(spans, kept))
+    return (
+        list(compress(pairs, kept)),
+        answer_texts(compress(answers, kept)),
+        list(compress(spans, kept)),
+        kept,
+    )

@@ -54,11 +54,17 @@ class AnswerPredictor(Predictor):
         return np.maximum(confidence_N, no_answer_N)
 
     def evaluate(
-        self, pairs: Sequence[Pair], true: Sequence[Sequence[str]], options: PredictionOptions
+        self,
+        pairs: Sequence[Pair],
+        true: Sequence[Sequence[str]],
+        options: PredictionOptions,
+        weight_N: np.ndarray | None = None,
     ) -> dict[str, Any]:
         guesses, confidence_N, _ = self._read(pairs, options)
         questions = [question for _, question in pairs]
-        return answer_report(questions, true, guesses.texts(pairs), confidence_N, self._floor(options))
+        return answer_report(
+            questions, true, guesses.texts(pairs), confidence_N, self._floor(options), weight_N
+        )
 
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
         if options.top_k:

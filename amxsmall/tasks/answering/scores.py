@@ -1,10 +1,10 @@
 """Scoring answers by the rules of SQuAD 2.0 (Rajpurkar, Jia and Liang, 2018). None is an abstention."""
 
+import math
 import re
 import string
 from collections import Counter
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from amxsmall.errors import DataError
 from amxsmall.tasks.answering.answers import answer_texts, checked_answers
 from amxsmall.tasks.shared.arguments import as_list
 from amxsmall.tasks.shared.metrics import calibration_error, spread
+from amxsmall.tasks.shared.row_weights import or_ones
+from amxsmall.tasks.shared.uncertainty import ratio_interval
 
 FLOORS = (0.0, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -48,17 +50,25 @@ def _paired(predicted: Any, answers: Any) -> list[tuple[str | None, list[str]]]:
 
 def answer_scores(predicted: Sequence[str | None], answers: Sequence[Any]) -> dict[str, Any]:
     """`answers` are in any form that `fit` takes. A figure with no rows under it is None."""
+    return {key: x for key, x in scores_with_intervals(predicted, answers).items() if key != "intervals"}
+
+
+def scores_with_intervals(
+    predicted: Sequence[str | None], answers: Sequence[Any], weight_N: np.ndarray | None = None
+) -> dict[str, Any]:
     rows = _paired(predicted, answers)
-    scores = [row_scores(*row) for row in rows]
-    answerable = [pair for pair, (_, true) in zip(scores, rows, strict=True) if true]
+    exact_N, f1_N = np.array([row_scores(*row) for row in rows]).reshape(-1, 2).T
+    answerable_N = np.array([bool(true) for _, true in rows], bool)
+    silent_N, weight_N = np.array([given is None for given, _ in rows], bool), or_ones(weight_N, len(rows))
     return {
         "rows": len(rows),
-        "exact_match": _mean([exact for exact, _ in scores]),
-        "f1": _mean([f1 for _, f1 in scores]),
-        "answerable_exact_match": _mean([exact for exact, _ in answerable]),
-        "answerable_f1": _mean([f1 for _, f1 in answerable]),
-        "over_abstention": _mean([given is None for given, true in rows if true]),
-        "false_answers": _mean([given is not None for given, true in rows if not true]),
+        "exact_match": _mean(exact_N, weight_N),
+        "f1": _mean(f1_N, weight_N),
+        "answerable_exact_match": _mean(exact_N, weight_N * answerable_N),
+        "answerable_f1": _mean(f1_N, weight_N * answerable_N),
+        "over_abstention": _mean(silent_N, weight_N * answerable_N),
+        "false_answers": _mean(~silent_N, weight_N * ~answerable_N),
+        "intervals": {"exact_match": ratio_interval(exact_N, weight_N), "f1": ratio_interval(f1_N, weight_N)},
     }
 
 
@@ -74,26 +84,28 @@ def answer_report(
     guesses: Sequence[str],
     confidence_N: np.ndarray,
     floor: float,
+    weight_N: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """`answer_scores` for a model that abstains below `floor`, and what other floors would give."""
     exact_N, f1_N = np.array(list(map(row_scores, guesses, answers))).T
     answerable_N, has_guess_N = np.array(list(map(bool, answers))), np.array(list(map(bool, guesses)))
     right_N, predicted = answerable_N & (exact_N > 0), given_answers(guesses, confidence_N, floor)
     wrong = [row for row, true in enumerate(answers) if not row_scores(predicted[row], true)[0]]
+    weight_N = or_ones(weight_N, len(answers))
 
     def coverage(floor: float) -> dict[str, float | None]:
         kept_N = has_guess_N & (confidence_N >= floor)
         return {
             "min_confidence": floor,
-            "coverage": float(kept_N.mean()),
-            "accuracy": _mean(right_N[kept_N].tolist()),
-            "answerable_f1": _mean((f1_N * kept_N)[answerable_N].tolist()),
-            "false_answers": _mean(kept_N[~answerable_N].tolist()),
+            "coverage": _mean(kept_N, weight_N),
+            "accuracy": _mean(right_N, weight_N * kept_N),
+            "answerable_f1": _mean(f1_N * kept_N, weight_N * answerable_N),
+            "false_answers": _mean(kept_N, weight_N * ~answerable_N),
         }
 
-    return answer_scores(predicted, answers) | {
+    return scores_with_intervals(predicted, answers, weight_N) | {
         "min_confidence": floor,
-        "calibration_error": calibration_error(confidence_N, right_N),
+        "calibration_error": calibration_error(confidence_N, right_N, weight_N),
         "coverage": [coverage(other) for other in sorted({*FLOORS, floor})],
         "mistakes": [
             {
@@ -106,5 +118,5 @@ def answer_report(
     }
 
 
-def _mean(values: Sequence[float]) -> float | None:
-    return fmean(values) if values else None
+def _mean(values_N: np.ndarray, weight_N: np.ndarray) -> float | None:
+    return math.fsum(values_N * weight_N) / math.fsum(weight_N) if weight_N.any() else None

@@ -27,6 +27,7 @@ from amxsmall.tasks.shared.fine_tuning import Hyperparameters, TaskLoss
 from amxsmall.tasks.shared.metrics import f1_scores
 from amxsmall.tasks.shared.objective import Labelled, Objective, Setup, hold_out
 from amxsmall.tasks.shared.predictor import HEAD, example_means, mean_states
+from amxsmall.tasks.shared.row_weights import or_ones
 from amxsmall.tasks.shared.starting import choose_start
 
 PRETRAINED = Hyperparameters(rate=3e-3, embedding_rate=3, token_dropout=0.1, channel_dropout=0.1, budget=3000)
@@ -50,13 +51,19 @@ class Classifier(FineTuned[LabelPredictor]):
     effort: Effort = "default"
 
     def fit(
-        self, X: Any, y: Any, *, validation: tuple[Any, Any] | None = None, probabilities: Any = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        validation: tuple[Any, ...] | None = None,
+        probabilities: Any = None,
+        sample_weight: Any = None,
     ) -> Self:
         """Without `validation`, another (X, y), a tenth of the rows stand in for it and are learnt last.
 
         `probabilities` are a teacher's: {label: p} or None for each row, or a matrix like `predict_proba`'s.
         """
-        return self._fit(X, y, validation, probabilities=probabilities)
+        return self._fit(X, y, validation, probabilities=probabilities, sample_weight=sample_weight)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -91,9 +98,9 @@ class Classifier(FineTuned[LabelPredictor]):
             .columns["explanation"]
         )
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose whole answer is right."""
-        return self.evaluate(X, y)["accuracy"]
+        return self.evaluate(X, y, sample_weight)["accuracy"]
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags
@@ -161,7 +168,7 @@ class LabelObjective(Objective[LabelPredictor]):
 
     def fit_first_tier(self, wanted_N: np.ndarray, seed: int) -> None:
         self._word_training = self._word_training or WordTraining(
-            self.rows.inputs, self._targets_NC, seed=seed
+            self.rows.inputs, self._targets_NC, seed=seed, weight_N=self.weight_N
         )
         self._words = self._word_training.learn(wanted_N)
 
@@ -183,10 +190,11 @@ class LabelObjective(Objective[LabelPredictor]):
 
     def _loss(self) -> TaskLoss:
         targets_NC, multi_label = self._targets_NC, self._labels.multi_label
-        counts_C, given_NC = self._given_NC.sum(axis=0), self._given_NC
+        given_NC = self._given_NC
+        counts_C = or_ones(self.weight_N, given_NC.shape[0]) @ given_NC
         target_N = np.append(given_NC.indices, 0)[given_NC.indptr[:-1]]  # With one label a row.
         weight_N = np.sqrt(counts_C.max() / np.maximum(counts_C, 1)).clip(max=MOST_EMPHASIS)[target_N]
-        weight_N /= weight_N.mean()
+        weight_N /= np.average(weight_N, weights=self.weight_N)
 
         def loss(
             network: Network, states_TD: Tensor, read: ChunkBatch, text_B: np.ndarray, example_K: np.ndarray

@@ -77,7 +77,11 @@ class LabelPredictor(Cascade):
         return Probabilities(labels.probabilities(logits_NC) if len(texts) else logits_NC, amount_read)
 
     def evaluate(
-        self, texts: Sequence[str], true: Sequence[frozenset[Any]], options: PredictionOptions
+        self,
+        texts: Sequence[str],
+        true: Sequence[frozenset[Any]],
+        options: PredictionOptions,
+        weight_N: np.ndarray | None = None,
     ) -> dict[str, Any]:
         predicted: list[frozenset[Any]] = []
         confidence_N, skipped = np.empty(len(texts)), 0
@@ -85,7 +89,8 @@ class LabelPredictor(Cascade):
             predicted += map(frozenset, self.labels.named(p_BC))
             confidence_N[rows] = rounded(self.labels.confidence(p_BC))
             skipped += amount_read.skipped_network
-        return label_scores(texts, true, predicted, confidence_N) | {"skipped_network": skipped / len(texts)}
+        scores = label_scores(texts, true, predicted, confidence_N, weight_N)
+        return scores | {"skipped_network": skipped / len(texts)}
 
     def figures(self) -> dict[str, Any]:
         return {"labels": self.labels.names}

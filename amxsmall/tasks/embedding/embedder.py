@@ -13,6 +13,7 @@ from amxsmall.tasks.shared.annotation import described_labels
 from amxsmall.tasks.shared.arguments import as_answers, as_texts
 from amxsmall.tasks.shared.estimator import Estimator
 from amxsmall.tasks.shared.metrics import Scores
+from amxsmall.tasks.shared.row_weights import weighted_rows
 
 PREVIEWED = 100
 
@@ -60,18 +61,19 @@ class Embedder(Estimator[VectorPredictor]):
             raise UsageError('to predict, an Embedder needs labels, as in labels=["sport", "politics"].')
         return self._fitted().chances(self._previewed(X), self._options())[0]
 
-    def evaluate(self, X: Any, y: Any) -> Scores:
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> Scores:
         """What `amxsmall eval --json` prints. Without `labels`, it chooses among the names in y."""
+        weight_N, X, y = weighted_rows(sample_weight, X, y)
         texts, options = as_texts(X), self._options()
         answers = as_answers(y, "labels", texts)
         if not options.labels:
             options = replace(options, labels=_names_in(answers))
         labels = self._fitted().labels(options)
-        return self._fitted().evaluate(texts, labels.sets(answers, False), options)
+        return self._fitted().evaluate(texts, labels.sets(answers, False), options, weight_N)
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is right."""
-        return self.evaluate(X, y)["accuracy"]
+        return self.evaluate(X, y, sample_weight)["accuracy"]
 
     def __sklearn_is_fitted__(self) -> bool:
         return True

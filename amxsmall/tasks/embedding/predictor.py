@@ -64,11 +64,15 @@ class VectorPredictor(Predictor):
         return Annotations({"embedding": vectors_ND.astype(float).round(DECIMALS).tolist()}, tokens)
 
     def evaluate(
-        self, texts: Sequence[str], true: Sequence[frozenset[Any]], options: PredictionOptions
+        self,
+        texts: Sequence[str],
+        true: Sequence[frozenset[Any]],
+        options: PredictionOptions,
+        weight_N: np.ndarray | None = None,
     ) -> Scores:
         labels, p_NC = self.labels(options), self.chances(texts, options)[0]
         predicted = [frozenset(names) for names in labels.named(p_NC)]
-        return label_scores(texts, true, predicted, rounded(labels.confidence(p_NC)))
+        return label_scores(texts, true, predicted, rounded(labels.confidence(p_NC)), weight_N)
 
     def vectors(
         self, texts: Sequence[str], precision: str, *, add_sif: bool = True

@@ -58,9 +58,9 @@ class Extractor(FineTuned[SpanPredictor]):
         """The chance of each text's likeliest tags. The lowest rows are the most useful to label next."""
         return self._fitted().certainty(as_texts(X), self._options())
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """F1 over spans whose edges and label are all right."""
-        return self.evaluate(X, y)["f1"]
+        return self.evaluate(X, y, sample_weight)["f1"]
 
     def _objective(self, X: Any, y: Any) -> "SpanObjective":
         objective = SpanObjective(X, y)

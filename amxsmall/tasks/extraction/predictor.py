@@ -85,13 +85,17 @@ class SpanPredictor(Predictor):
         return np.multiply.reduceat(certainty_S, sections.firsts)
 
     def evaluate(
-        self, texts: Sequence[str], true: Sequence[frozenset[Span]], options: PredictionOptions
+        self,
+        texts: Sequence[str],
+        true: Sequence[frozenset[Span]],
+        options: PredictionOptions,
+        weight_N: np.ndarray | None = None,
     ) -> dict[str, Any]:
         if options.labels:
             chosen = self._chosen(options)
             true = [frozenset(span for span in spans if span[2] in chosen) for spans in true]
         found, _ = self._find(texts, options)
-        return span_scores(texts, true, found)
+        return span_scores(texts, true, found, weight_N)
 
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
         if options.top_k:

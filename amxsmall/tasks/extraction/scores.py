@@ -16,10 +16,15 @@ from amxsmall.tasks.shared.metrics import (
     scores_by_label,
     spread,
 )
+from amxsmall.tasks.shared.row_weights import or_ones
+from amxsmall.tasks.shared.uncertainty import ratio_interval
 
 
 def span_scores(
-    texts: Sequence[str], true: Sequence[frozenset[Span]], predicted: Sequence[dict[Span, float]]
+    texts: Sequence[str],
+    true: Sequence[frozenset[Span]],
+    predicted: Sequence[dict[Span, float]],
+    weight_N: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """A span is right only if both its edges and its label are. `predicted` gives each one's confidence."""
     pairs = [(t, frozenset(p)) for t, p in zip(true, predicted, strict=True)]
@@ -30,19 +35,27 @@ def span_scores(
     def quoted(row: int, spans: Iterable[Span]) -> list[str]:
         return [f"{label}: {texts[row][start:end]}" for start, end, label in sorted(spans)]
 
-    by_label, overall = scores_by_label(labels(t & p for t, p in pairs), labels(predicted), labels(true))
+    weight_N, columns = or_ones(weight_N, len(pairs)), ([t & p for t, p in pairs], predicted, true)
+    right_N, predicted_N, true_N = (np.array(list(map(len, column))) for column in columns)
+    by_label, overall = scores_by_label(labels(columns[0]), labels(predicted), labels(true), weight_N)
     confusions: Counter[tuple[Any, Any]] = Counter()
     for t, p in pairs:
         confusions.update(_overlaps(t - p, p - t))
         confusions.update((None, label) for label, other in _overlaps(p - t, t - p) if other is None)
     confidence_S, right_S = confidence_and_truth(true, predicted)
+    weight_S = np.repeat(weight_N, predicted_N)
     return {
         "rows": len(pairs),
         **overall,
-        "calibration_error": calibration_error(confidence_S, right_S),
+        "calibration_error": calibration_error(confidence_S, right_S, weight_S),
+        "intervals": {
+            "f1": ratio_interval(right_N, weight_N, (predicted_N + true_N) / 2),
+            "precision": ratio_interval(right_N, weight_N, predicted_N),
+            "recall": ratio_interval(right_N, weight_N, true_N),
+        },
         "labels": by_label,
         "confusions": commonest(confusions),
-        "coverage": coverage_table(confidence_S, right_S),
+        "coverage": coverage_table(confidence_S, right_S, weight_S),
         "mistakes": [
             {"text": texts[row], "true": quoted(row, true[row]), "predicted": quoted(row, predicted[row])}
             for row in spread(np.flatnonzero([t != p for t, p in pairs]))

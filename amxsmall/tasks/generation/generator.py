@@ -13,9 +13,10 @@ from amxsmall.model.generation import Draft, write
 from amxsmall.model.language import TASK, LanguageModel
 from amxsmall.model.sampling import Sampling
 from amxsmall.tasks.answering.answers import as_examples
-from amxsmall.tasks.answering.scores import answer_scores
-from amxsmall.tasks.generation.scores import Completion, generation_scores
+from amxsmall.tasks.answering.scores import scores_with_intervals
+from amxsmall.tasks.generation.scores import Completion, with_generation_scores
 from amxsmall.tasks.shared.arguments import as_list
+from amxsmall.tasks.shared.row_weights import weighted_rows
 from amxsmall.text import chat
 
 BATCH_SIZE = 64
@@ -79,13 +80,14 @@ class Generator:
         """The answer in pieces as it is written. An abstention has none."""
         return Stream(self.model, self._write([prompt], context, abstain, settings))
 
-    def evaluate(self, X: Any, y: Any, **settings: Any) -> dict[str, Any]:
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None, **settings: Any) -> dict[str, Any]:
         """What `amxsmall eval --json` prints: SQuAD's scores for (context, question) rows, and two rates."""
+        weight_N, X, y = weighted_rows(sample_weight, X, y)
         pairs, answers = as_examples(X, y)
         passages, prompts = zip(*pairs, strict=True)
         settings.setdefault("max_tokens", ANSWER_TOKENS)
         done, given = attempts(self, prompts, passages, **settings)
-        return answer_scores(given, answers) | generation_scores(done)
+        return with_generation_scores(scores_with_intervals(given, answers, weight_N), done, weight_N)
 
     def _write(
         self, prompts: Any, context: Any, abstain: bool, settings: dict[str, Any]

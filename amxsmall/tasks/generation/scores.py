@@ -3,7 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from amxsmall.tasks.shared.row_weights import or_ones
+from amxsmall.tasks.shared.uncertainty import ratio_interval
 
 LOOP_RUN, LOOP_TIMES = 4, 3
 
@@ -42,7 +47,21 @@ def stops_well(completion: Completion) -> bool:
 
 def generation_scores(completions: Sequence[Completion]) -> dict[str, float]:
     """Shares of all the completions, of which there must be some."""
+    return {name: float(is_so_N.mean()) for name, is_so_N in _verdicts(completions).items()}
+
+
+def with_generation_scores(
+    scores: dict[str, Any], completions: Sequence[Completion], weight_N: np.ndarray | None
+) -> dict[str, Any]:
+    """Adds the rates to the scores of the answers, and their intervals to those of the answers."""
+    verdicts, weight_N = _verdicts(completions), or_ones(weight_N, len(completions))
+    rates = {name: float(np.average(is_so_N, weights=weight_N)) for name, is_so_N in verdicts.items()}
+    intervals = {name: ratio_interval(is_so_N, weight_N) for name, is_so_N in verdicts.items()}
+    return scores | rates | {"intervals": scores["intervals"] | intervals}
+
+
+def _verdicts(completions: Sequence[Completion]) -> dict[str, np.ndarray]:
     return {
-        "stop_rate": fmean(map(stops_well, completions)),
-        "loop_rate": fmean(is_loop(completion.ids) for completion in completions),
+        "stop_rate": np.array(list(map(stops_well, completions))),
+        "loop_rate": np.array([is_loop(completion.ids) for completion in completions]),
     }

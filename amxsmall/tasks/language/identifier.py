@@ -20,6 +20,8 @@ from amxsmall.tasks.language.words import without_markup
 from amxsmall.tasks.shared.arguments import as_answers, as_texts, check_validation
 from amxsmall.tasks.shared.estimator import Estimator
 from amxsmall.tasks.shared.metrics import Scores
+from amxsmall.tasks.shared.objective import warn_of_overlap
+from amxsmall.tasks.shared.row_weights import drawn_by_weight, weighted_rows
 
 LEAST_GAIN = 2.5e-4  # Nats a word, which an n-gram or a word must add to stay. It sets the model's size.
 LEAST_SCRIPT_SHARE = 0.15  # Of a language's characters. Rows in a rarer script are most likely strays.
@@ -40,13 +42,14 @@ class LanguageIdentifier(Estimator[LanguagePredictor]):
         X: Any,
         y: Any,
         *,
-        validation: tuple[Any, Any] | None = None,
+        validation: tuple[Any, ...] | None = None,
         priors: Mapping[str, float] | None = None,
+        sample_weight: Any = None,
     ) -> Self:
         """`validation` calibrates the confidence. `priors` are relative, and 1 for a language left out."""
         check_validation(validation)
-        texts_of = defaultdict(list)
-        for text, language in zip(*_labelled(X, y), strict=True):
+        texts_of, rows = defaultdict(list), _rows(X, y, sample_weight)
+        for text, language in rows:
             texts_of[language].append(text)
         texts_of.pop(UNDETERMINED, None)
         if len(texts_of) < 2:
@@ -56,8 +59,8 @@ class LanguageIdentifier(Estimator[LanguagePredictor]):
             raise UsageError("priors must be numbers above 0.")
 
         scripts = {language: _by_script(language, texts_of[language]) for language in chances}
-        groups = [(language, rows[0]) for language, rows in scripts.items()]
-        groups += [(language, second) for language, rows in scripts.items() for second in rows[1:]]
+        groups = [(language, texts[0]) for language, texts in scripts.items()]
+        groups += [(language, second) for language, texts in scripts.items() for second in texts[1:]]
         if len(groups) >= LANES:
             raise DataError(
                 f"There is room for {LANES - 1} languages, each script counted, not {len(groups)}."
@@ -70,9 +73,10 @@ class LanguageIdentifier(Estimator[LanguagePredictor]):
             weights, [language for language, _ in groups], {name: float(x) for name, x in chances.items()}
         )
         if validation is not None:
-            known = [row for row in zip(*_labelled(*validation), strict=True) if row[1] in chances]
+            known = [row for row in _rows(*validation) if row[1] in chances]
             if not known:
                 raise DataError("No validation row is in a language of the training rows.")
+            warn_of_overlap([text for text, _ in rows], [text for text, _ in known])
             predictor = predictor.at(predictor.fit_temperature(*zip(*known, strict=True)))
         self._predictor = predictor
         return self
@@ -90,20 +94,33 @@ class LanguageIdentifier(Estimator[LanguagePredictor]):
         """A row for each text, and a column for each of `classes_`."""
         return self._fitted().chances(as_texts(X), self._options())
 
-    def evaluate(self, X: Any, y: Any) -> Scores:
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> Scores:
         """What `amxsmall eval --json` prints."""
         predictor = self._fitted()
+        weight_N, X, y = weighted_rows(sample_weight, X, y)
         texts, languages = _labelled(X, y)
-        return predictor.evaluate(texts, predictor.labels.sets(languages, False), self._options())
+        return predictor.evaluate(texts, predictor.labels.sets(languages, False), self._options(), weight_N)
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose language is right."""
-        return self.evaluate(X, y)["accuracy"]
+        return self.evaluate(X, y, sample_weight)["accuracy"]
 
 
 class Identification(Classification):
     model: Any = LanguageIdentifier
     answer_fields = (*Classification.answer_fields, "language", "lang")
+
+
+def _rows(X: Any, y: Any, sample_weight: Any = None) -> list[tuple[str, str]]:
+    """Drawn by weight within each language, since its share of the rows says nothing: `priors` does that."""
+    weight_N, X, y = weighted_rows(sample_weight, X, y)
+    rows = list(zip(*_labelled(X, y), strict=True))
+    if weight_N is None:
+        return rows
+    rows_of, rng = defaultdict(list), np.random.default_rng(0)
+    for row, (_, language) in enumerate(rows):
+        rows_of[language].append(row)
+    return [rows[own[at]] for own in rows_of.values() for at in drawn_by_weight(weight_N[own], rng)]
 
 
 def _labelled(X: Any, y: Any) -> tuple[list[str], list[str]]:

@@ -85,11 +85,15 @@ class LanguagePredictor(Predictor):
         return label_annotations(self.labels, self.chances(texts, options), options, tokens=0)
 
     def evaluate(
-        self, texts: Sequence[str], true: Sequence[frozenset[Any]], options: PredictionOptions
+        self,
+        texts: Sequence[str],
+        true: Sequence[frozenset[Any]],
+        options: PredictionOptions,
+        weight_N: np.ndarray | None = None,
     ) -> dict[str, Any]:
         p_NC = self.chances(texts, options)
         predicted = [frozenset([name]) for name in self.labels.array[p_NC.argmax(axis=1)]]
-        return label_scores(texts, true, predicted, rounded(self.labels.confidence(p_NC)))
+        return label_scores(texts, true, predicted, rounded(self.labels.confidence(p_NC)), weight_N)
 
     def chances(self, texts: Sequence[str], options: PredictionOptions) -> np.ndarray:
         """A column for each language, and the last for none."""

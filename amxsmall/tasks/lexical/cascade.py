@@ -58,7 +58,11 @@ class Cascade(Predictor):
     _stacking: Any
 
     def efforts(
-        self, texts: Sequence[str], true: Sequence[Any], options: PredictionOptions
+        self,
+        texts: Sequence[str],
+        true: Sequence[Any],
+        options: PredictionOptions,
+        weight_N: np.ndarray | None = None,
     ) -> dict[str, Scores]:
         """The speed is in CPU time, with an empty cache, on as many of the texts as are needed to tell."""
         timed = texts[: 1 + int(np.cumsum(list(map(len, texts))).searchsorted(TIMED_CHARACTERS))]
@@ -66,7 +70,7 @@ class Cascade(Predictor):
         self.network(options.precision)
         for effort in EFFORTS:
             chosen = replace(options, effort=effort, cascade=True)
-            score = self.evaluate(texts, true, chosen)[self.main_score]
+            score = self.evaluate(texts, true, chosen, weight_N)[self.main_score]
             self._word_model().forget()
             began = time.process_time()
             self.annotate(timed, chosen)

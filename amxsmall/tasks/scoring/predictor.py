@@ -56,8 +56,14 @@ class ScorePredictor(Cascade):
         amount_read = self._read_hard(texts, near_N, options, take, is_sure if may_stop else None)
         return Predictions(self._scale.original(standard_N), amount_read)
 
-    def evaluate(self, texts: Sequence[str], true: Sequence[float], options: PredictionOptions) -> Scores:
-        return regression_scores(texts, np.array(true), self.predictions(texts, options).score_N)
+    def evaluate(
+        self,
+        texts: Sequence[str],
+        true: Sequence[float],
+        options: PredictionOptions,
+        weight_N: np.ndarray | None = None,
+    ) -> Scores:
+        return regression_scores(texts, np.array(true), self.predictions(texts, options).score_N, weight_N)
 
     def figures(self) -> dict[str, Any]:
         margin = self._stacking.margin

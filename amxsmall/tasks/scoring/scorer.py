@@ -60,9 +60,9 @@ class Scorer(FineTuned[ScorePredictor]):
             .columns["explanation"]
         )
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared, as for scikit-learn's regressors. It is NaN if y does not vary."""
-        r2 = self.evaluate(X, y)["r2"]
+        r2 = self.evaluate(X, y, sample_weight)["r2"]
         return np.nan if r2 is None else r2
 
     def __sklearn_tags__(self) -> Any:
@@ -116,7 +116,7 @@ class ScoreObjective(Objective[ScorePredictor]):
 
     def fit_first_tier(self, wanted_N: np.ndarray, seed: int) -> None:
         self._word_training = self._word_training or WordTraining(
-            self.rows.inputs, self._targets_N1, seed=seed, regression=True
+            self.rows.inputs, self._targets_N1, seed=seed, weight_N=self.weight_N, regression=True
         )
         self._words = self._word_training.learn(wanted_N)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from amxsmall.errors import DataError
+from amxsmall.rows.cells import with_numbers
 from amxsmall.rows.fields import fold
 from amxsmall.tasks.scoring.scorer import Scorer, is_score
 from amxsmall.tasks.shared.metrics import Scores
@@ -14,8 +15,6 @@ from amxsmall.tasks.shared.task import LABEL_FIELDS, Column, Fields, ReportTable
 log = logging.getLogger(__name__)
 
 MOST_CLASSES = 20  # So few fractions in a field named as labels may be codes, such as 1.1 and 2.3.
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 
 
 class Scoring(Task):
@@ -74,17 +73,4 @@ class Scoring(Task):
 
 
 def _numbers(values: Sequence[Any]) -> list[float | None]:
-    """None for what is no number. A column may have decimal commas, if they cannot mark thousands."""
-    cells = [value for value in values if isinstance(value, str)]
-    has_decimal_comma = not any("." in cell for cell in cells) and any(
-        "," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells
-    )
-
-    def number(value: Any) -> float | None:
-        if isinstance(value, str):
-            value = fold(value).replace("\N{MINUS SIGN}", "-")
-            value = value.replace(",", ".") if has_decimal_comma else value
-            value = float(value) if _NUMBER.fullmatch(value) else None
-        return float(value) if is_score(value) else None
-
-    return list(map(number, values))
+    return [float(value) if is_score(value) else None for value in with_numbers(values)]

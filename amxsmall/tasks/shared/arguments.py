@@ -44,5 +44,7 @@ def check_varied(texts: Sequence[str]) -> None:
 
 
 def check_validation(validation: Any) -> None:
-    if validation is not None and not (isinstance(validation, tuple | list) and len(validation) == 2):
-        raise UsageError(f"validation must be a pair, (X, y), not {validation!r:.40}")
+    if validation is not None and not (isinstance(validation, tuple | list) and len(validation) in (2, 3)):
+        raise UsageError(
+            f"validation must be a pair, (X, y), or (X, y, sample_weight), not {validation!r:.40}"
+        )

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 
 from amxsmall.checks import COUNT, POSITIVE, WHOLE, check, check_fields, check_known, one_of, optional
-from amxsmall.errors import not_fitted
+from amxsmall.errors import UsageError, not_fitted
 from amxsmall.model import folder
 from amxsmall.model.folder import Location, Stored
 from amxsmall.tasks.shared.annotation import (
@@ -24,6 +24,7 @@ from amxsmall.tasks.shared.fine_tuning import FineTuning, FitSettings
 from amxsmall.tasks.shared.metrics import Scores
 from amxsmall.tasks.shared.objective import Labelled, Objective, P
 from amxsmall.tasks.shared.predictor import Predictor
+from amxsmall.tasks.shared.row_weights import weighted_rows
 
 E = TypeVar("E", bound="Estimator[Any]")
 
@@ -66,12 +67,36 @@ class Estimator(Generic[P]):
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def get_metadata_routing(self) -> Any:
-        """For scikit-learn, whose pipelines offer `score` a weight of None when routing is on."""
+        """For scikit-learn: what `fit` and `score` take besides X and y, and which of it they ask for."""
         from sklearn.utils.metadata_routing import MetadataRequest
 
+        if hasattr(self, "_metadata_request"):  # `clone` copies the attribute of this name.
+            return copy.deepcopy(self._metadata_request)
         request = MetadataRequest(owner=type(self).__name__)
-        request.score.add_request(param="sample_weight", alias=None)
+        for method in "fit", "score":
+            for name in self._metadata_names(method):
+                getattr(request, method).add_request(param=name, alias=None)
         return request
+
+    def set_fit_request(self, **aliases: bool | str | None) -> Self:
+        """As in scikit-learn: `sample_weight=True` has a pipeline or a search pass the weights to `fit`."""
+        return self._request("fit", aliases)
+
+    def set_score_request(self, **aliases: bool | str | None) -> Self:
+        """The same for `score`."""
+        return self._request("score", aliases)
+
+    def _request(self, method: str, aliases: dict[str, bool | str | None]) -> Self:
+        request = self.get_metadata_routing()
+        for name, alias in aliases.items():
+            if name not in self._metadata_names(method):
+                raise UsageError(f"{type(self).__name__}.{method} takes no {name!r}")
+            getattr(request, method).add_request(param=name, alias=alias)
+        self._metadata_request = request
+        return self
+
+    def _metadata_names(self, method: str) -> list[str]:
+        return list(inspect.signature(getattr(self, method)).parameters)[2:] if hasattr(self, method) else []
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._predictor is not None
@@ -120,14 +145,16 @@ class FineTuned(Estimator[P]):
     training_precision: str | None = None
     precision: str = "int8"
 
-    def fit(self, X: Any, y: Any, *, validation: tuple[Any, Any] | None = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, *, validation: tuple[Any, ...] | None = None, sample_weight: Any = None
+    ) -> Self:
         """Without `validation`, another (X, y), a tenth of the rows stand in for it and are learnt last."""
-        return self._fit(X, y, validation)
+        return self._fit(X, y, validation, sample_weight=sample_weight)
 
-    def evaluate(self, X: Any, y: Any) -> Scores:
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> Scores:
         """What `amxsmall eval --json` prints."""
-        predictor = self._fitted()
-        return predictor.evaluate(*self._labelled(X, y), self._options())
+        predictor, (weight_N, X, y) = self._fitted(), weighted_rows(sample_weight, X, y)
+        return predictor.evaluate(*self._labelled(X, y), self._options(), weight_N)
 
     def _objective(self, X: Any, y: Any) -> Objective[P]:
         raise NotImplementedError
@@ -135,19 +162,22 @@ class FineTuned(Estimator[P]):
     def _labelled(self, X: Any, y: Any) -> Labelled:
         raise NotImplementedError
 
-    def _fit(self, X: Any, y: Any, validation: tuple[Any, Any] | None, **more: Any) -> Self:
-        """`more` goes to `_objective`. The model changes only at the end, so a failure leaves it whole."""
+    def _weighted_objective(self, X: Any, y: Any, sample_weight: Any = None, **columns: Any) -> Objective[P]:
+        weight_N, X, y, *kept = weighted_rows(sample_weight, X, y, *columns.values())
+        objective = self._objective(X, y, **dict(zip(columns, kept, strict=True)))
+        objective.weigh(weight_N)
+        return objective
+
+    def _fit(self, X: Any, y: Any, validation: tuple[Any, ...] | None, **more: Any) -> Self:
+        """`more` has other columns. The model changes only at the end, so a failure leaves it whole."""
         began, settings = time.perf_counter(), self._fit_settings()
         check_validation(validation)
-        objective = self._objective(X, y, **more)
-        if validation is None:
-            held_N = objective.held_out(settings.seed)
-            objective.validation = objective.rows.where(held_N)
-        else:
-            held_N = np.zeros(len(objective.rows.inputs), bool)
-            objective.validation = objective.checked_validation(*validation)
+        objective = self._weighted_objective(X, y, **more)
+        held_N = objective.split(validation, settings.seed)
 
-        tuning = FineTuning(*objective.set_up(self.start, self.preset, settings.seed), settings)
+        tuning = FineTuning(
+            *objective.set_up(self.start, self.preset, settings.seed), settings, objective.weight_N
+        )
         tuning.learn(~held_N, objective.validate if objective.can_validate() else None)
         objective.fit_first_tier(~held_N, settings.seed)
         scores, efforts = {}, {}
@@ -155,8 +185,12 @@ class FineTuned(Estimator[P]):
             objective.calibrate(tuning.frozen())
             so_far = copy.copy(self)
             so_far._predictor = objective.predictor(tuning.stored(self.task))
-            scores = so_far._predictor.evaluate(*objective.validation, so_far._options())
-            efforts = so_far._predictor.efforts(*objective.validation, so_far._options())
+            scores = so_far._predictor.evaluate(
+                *objective.scored, so_far._options(), objective.scored_weight_N
+            )
+            efforts = so_far._predictor.efforts(
+                *objective.scored, so_far._options(), objective.scored_weight_N
+            )
         if held_N.any():
             tuning.learn_last(held_N)
             objective.fit_first_tier(np.ones_like(held_N), settings.seed)

@@ -17,7 +17,9 @@ from amxsmall.model.int8_table import Int8Table
 from amxsmall.model.network import Dropout, Network
 from amxsmall.model.routing import Route, balanced
 from amxsmall.model.weights import Arrays
+from amxsmall.tasks.shared.row_weights import drawn_by_weight
 from amxsmall.tasks.shared.starting import Start
+from amxsmall.tasks.shared.uncertainty import margin_of_error
 from amxsmall.training.loop import train
 from amxsmall.training.optimiser import AdamW, Schedule
 
@@ -87,9 +89,10 @@ class FineTuning:
         loss: TaskLoss,
         hyperparameters: Hyperparameters,
         settings: FitSettings,
+        weight_N: np.ndarray | None = None,
     ) -> None:
         self._start, self._chunks, self._task_loss = start, chunks, loss
-        self._hyperparameters, self._settings = hyperparameters, settings
+        self._hyperparameters, self._settings, self._weight_N = hyperparameters, settings, weight_N
         self._weights, self._table = dict(start.weights), start.weights["embedding"]
         if isinstance(self._table, Int8Table):  # It is long, so only the rows that occur become floats.
             self._ids_U = np.union1d(chunks.used_ids(), [start.tokenizer.unknown_id])
@@ -139,7 +142,7 @@ class FineTuning:
                     log.info("epoch %d of %d: loss %.3f, validation %.3f", epoch, len(epochs), loss, score)
                 if score > best:
                     best, best_epoch, best_step = score, epoch, optimiser.steps_done
-                if score >= best - confidence_interval(best, count):  # Later weights have settled more.
+                if score >= best - margin_of_error(best, count):  # Later weights have settled more.
                     kept = {name: array.copy() for name, array in self._weights.items()}
                 stale_steps = optimiser.steps_done - best_step
                 if epoch - best_epoch >= PATIENCE_EPOCHS and stale_steps >= PATIENCE_STEPS:
@@ -171,6 +174,8 @@ class FineTuning:
         return AdamW(self._network.weights, Schedule(steps, rate, rates, muon=self._hyperparameters.muon))
 
     def _batches(self, examples: np.ndarray) -> list[np.ndarray]:
+        if self._weight_N is not None:  # Clipping would undo a large weight in the loss.
+            examples = examples[drawn_by_weight(self._weight_N[self._text[examples]], self._rng)]
         order = self._rng.permutation(examples)
         return [
             order[run]
@@ -203,9 +208,3 @@ class FineTuning:
         )
         loss = self._task_loss(self._network, states_TD, read, self._text[examples], example_K)
         return balanced(loss, routes)
-
-
-def confidence_interval(score: float, count: int) -> float:
-    """How far chance alone may move a score over `count` things: Agresti and Coull's 95% interval."""
-    share = (score * count + 2) / (count + 4)
-    return 2 * math.sqrt(share * (1 - share) / (count + 4))

@@ -1,9 +1,10 @@
 """What a task supplies to `fit`: its targets, loss, validation rows, validation score and calibration."""
 
-import re
+import logging
+import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import compress
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -15,7 +16,10 @@ from amxsmall.model.network import Network
 from amxsmall.rows.fields import fold
 from amxsmall.tasks.shared.fine_tuning import Hyperparameters, TaskLoss
 from amxsmall.tasks.shared.predictor import Predictor
+from amxsmall.tasks.shared.row_weights import drawn_by_weight, weighted_rows
 from amxsmall.tasks.shared.starting import Start
+
+log = logging.getLogger(__name__)
 
 P = TypeVar("P", bound=Predictor)
 
@@ -44,7 +48,33 @@ class Objective(ABC, Generic[P]):
     """One training of one task. Its constructor checks the rows, and `fit` calls the rest in this order."""
 
     rows: Labelled
-    validation: Labelled  # `fit` sets it before `set_up`.
+    weight_N: np.ndarray | None = None  # Of `rows`. None if they are all alike.
+    # `split` sets these. The first is for the scores that are reported, with its weights. The second is
+    # drawn from it by those weights, so that nothing else needs to know of them.
+    scored: Labelled
+    scored_weight_N: np.ndarray | None
+    validation: Labelled
+
+    def weigh(self, weight_N: np.ndarray | None) -> None:
+        """Take a weight for each of the rows that the constructor was given."""
+        self.weight_N = weight_N
+
+    def split(self, validation: tuple[Any, ...] | None, seed: int) -> np.ndarray:
+        """Choose the validation rows, or check the user's. Returns a mask of the rows that are held out."""
+        if validation is None:
+            held_N = self.held_out(seed)
+            self.scored = self.rows.where(held_N)
+            self.scored_weight_N = None if self.weight_N is None else self.weight_N[held_N]
+        else:
+            held_N, (X, y, sample_weight) = np.zeros(len(self.rows.inputs), bool), (*validation, None)[:3]
+            self.scored_weight_N, X, y = weighted_rows(sample_weight, X, y)
+            self.scored = self.checked_validation(X, y)
+            warn_of_overlap(self.rows.inputs, self.scored.inputs)
+        self.validation = self.scored
+        if self.scored_weight_N is not None and self.scored.inputs:
+            drawn = drawn_by_weight(self.scored_weight_N, np.random.default_rng(seed))
+            self.validation = Labelled(*([column[row] for row in drawn] for column in self.scored))
+        return held_N
 
     def held_out(self, seed: int) -> np.ndarray:
         """A mask of the rows that stand in for validation rows, where the user gives none."""
@@ -85,16 +115,44 @@ def hold_out(
     Repeats of a text stay together, whatever their case, blanks and punctuation, or they would flatter the
     score. A kind of under five texts gives none.
     """
-    texts = [" ".join(re.findall(r"\w+", fold(text))) or text for text in texts]
-    kind_of = dict(zip(texts, kinds, strict=True))
-    different = list(kind_of)
+    _, first_U, text_N = np.unique(_text_keys(texts), return_index=True, return_inverse=True)
+    last_U = np.zeros(len(first_U), int)
+    np.maximum.at(last_U, text_N, np.arange(len(text_N)))
     rng = np.random.default_rng(seed)
     seen: Counter[Hashable] = Counter()
     tenth = []
-    for number in rng.permutation(len(different)):
-        text = different[number]
-        seen[kind_of[text]] += 1
-        if seen[kind_of[text]] % ONE_IN == ONE_IN // 2:
+    for text in np.argsort(first_U)[rng.permutation(len(first_U))]:
+        kind = kinds[last_U[text]]
+        seen[kind] += 1
+        if seen[kind] % ONE_IN == ONE_IN // 2:
             tenth.append(text)
-    held = {tenth[number] for number in rng.permutation(len(tenth))[:most]}
-    return np.array([text in held for text in texts])
+    return np.isin(text_N, [tenth[number] for number in rng.permutation(len(tenth))[:most]])
+
+
+def warn_of_overlap(training: Iterable[Any], validation: Sequence[Any]) -> None:
+    """Each row is a text, or a passage and a question."""
+    if count := np.isin(_text_keys(validation), _text_keys(training)).sum():
+        log.warning(
+            "Validation rows that are also training rows, whatever their case, blanks and punctuation: "
+            "%d of %d. They flatter the scores and the confidence.",
+            count,
+            len(validation),
+        )
+
+
+class _OnlyLetters(dict[int, int | None]):
+    """A table for `str.translate`. Digits count, and so do marks, which are the vowels of many scripts."""
+
+    def __missing__(self, code: int) -> int | None:
+        self[code] = code if unicodedata.category(chr(code))[0] in "LMN" else None
+        return self[code]
+
+
+def _text_keys(rows: Iterable[Any]) -> np.ndarray:
+    """Equal for texts that differ only in case, blanks or punctuation. They hold within one process."""
+    table = _OnlyLetters()
+
+    def key(row: Any) -> int:
+        return hash(fold(row).translate(table) or row if isinstance(row, str) else tuple(map(key, row)))
+
+    return np.fromiter(map(key, rows), np.int64)

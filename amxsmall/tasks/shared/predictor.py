@@ -71,12 +71,22 @@ class Predictor(ABC):
         """What `amxsmall info` shows of the task's own details."""
         return {}
 
-    def evaluate(self, texts: Sequence[Any], true: Sequence[Any], options: PredictionOptions) -> Scores:
+    def evaluate(
+        self,
+        texts: Sequence[Any],
+        true: Sequence[Any],
+        options: PredictionOptions,
+        weight_N: np.ndarray | None = None,
+    ) -> Scores:
         """Its scores against the true answers."""
         raise NotImplementedError
 
     def efforts(
-        self, texts: Sequence[Any], true: Sequence[Any], options: PredictionOptions
+        self,
+        texts: Sequence[Any],
+        true: Sequence[Any],
+        options: PredictionOptions,
+        weight_N: np.ndarray | None = None,
     ) -> dict[str, Scores]:
         """The main score and the speed at each effort, if it has a choice of them."""
         return {}

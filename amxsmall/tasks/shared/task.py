@@ -28,6 +28,7 @@ class Fields:
     text: Names = None
     label: str | None = None
     question: str | None = None
+    weight: str | None = None  # Rows have weights only where this names a field.
 
 
 @dataclass(frozen=True)
