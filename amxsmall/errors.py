@@ -27,13 +27,13 @@ class NotFittedError(ModelError, ValueError, AttributeError):
 
 
 def not_fitted(message: str) -> NotFittedError:
-    """It is also scikit-learn's own, in a program that has imported that and so could catch it."""
+    """If the program has imported scikit-learn, the error is an instance of its NotFittedError too."""
     theirs = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", None)
-    return (_also(theirs) if theirs else NotFittedError)(message)
+    return (_joined_with(theirs) if theirs else NotFittedError)(message)
 
 
 @cache
-def _also(theirs: type) -> type[NotFittedError]:
+def _joined_with(theirs: type) -> type[NotFittedError]:
     # A class that no module holds cannot be pickled by name, and joblib's workers pickle their errors.
     return type("NotFittedError", (NotFittedError, theirs), {"__reduce__": lambda x: (not_fitted, x.args)})
 

@@ -1,4 +1,4 @@
-"""Writing so that a final name never holds half of anything."""
+"""Atomic writes: a file or folder is made under a temporary name, and renamed once it is whole."""
 
 import errno
 import hashlib

@@ -1,4 +1,4 @@
-"""Importing public names on first use, so that `import amxsmall` and `--help` do not wait for Numba."""
+"""Lazy imports of public names, so that `import amxsmall` and `--help` do not wait for Numba."""
 
 from collections.abc import Callable, Mapping
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""Places in a long computation where its caller may do something else, or end it by raising."""
+"""Yield points for cooperative scheduling: a server can run other work there, or cancel by raising."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

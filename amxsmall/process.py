@@ -1,4 +1,4 @@
-"""Settings of the whole process. Our commands and their workers make them, and the library never does."""
+"""Tuning malloc and the garbage collector. Our commands and workers do it, and the library never does."""
 
 import ctypes
 import gc

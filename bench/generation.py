@@ -21,7 +21,7 @@ from amxsmall import Generator
 from amxsmall.kernels import backend
 from amxsmall.model.config import PRESETS
 from amxsmall.model.decoding import PackedModel
-from amxsmall.model.generation import START, Draft, write
+from amxsmall.model.generation import START, PartialOutput, decode_steps
 from amxsmall.model.language import LanguageModel
 from amxsmall.model.sampling import Sampling
 from amxsmall.model.weights import body_parameters, initial_weights
@@ -51,11 +51,11 @@ def measure(generator: Generator, count: int, length: int, choices: list[str]) -
     first = timing.race({"first": partial(generator.complete, prompts, max_tokens=1)}, 3)[0]["first"]
     packed = PackedModel.pack(model.config, model.weights, generator.precision)
     for name in choices:
-        drafts = [Draft(n, np.array([START, *text.encode()])) for n, text in enumerate(prompts)]
-        steps = write(model, packed, drafts, Sampling(TURNS * STEPS, **CHOICES[name]), count)
+        outputs = [PartialOutput(n, np.array([START, *text.encode()])) for n, text in enumerate(prompts)]
+        steps = decode_steps(model, packed, outputs, Sampling(TURNS * STEPS, **CHOICES[name]), count)
         # The first turn, which reads the prompts, is the race's warm-up.
         seconds, G = timing.race({"turn": partial(_turn, steps)}, TURNS - 1)
-        step, tokens = seconds["turn"] / STEPS, sum(len(draft.ids) + draft.stopped for draft in drafts)
+        step, tokens = (seconds["turn"] / STEPS, sum(len(output.ids) + output.stopped for output in outputs))
         rate, overall = tokens / (TURNS * STEPS * step), tokens / (first + (TURNS * STEPS - 1) * step)
         print(
             f"| {generator.precision} | {count} | {length} | {name} | {1e3 * first:.1f} | {1e3 * step:.2f} "
@@ -64,7 +64,7 @@ def measure(generator: Generator, count: int, length: int, choices: list[str]) -
         )
 
 
-def _turn(steps: Iterator[list[Draft]]) -> None:
+def _turn(steps: Iterator[list[PartialOutput]]) -> None:
     for _ in range(STEPS):
         next(steps)
 

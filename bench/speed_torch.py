@@ -141,7 +141,7 @@ class Layer(nn.Module):
 
 
 class Body(nn.Module):
-    """From a padded batch to each document's mean state. It looks both ways, as task models do."""
+    """From a padded batch to each document's mean state. It is bidirectional, as task models are."""
 
     def __init__(self, config: Config, weights: Arrays, blocked: bool) -> None:
         super().__init__()

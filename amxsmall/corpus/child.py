@@ -22,7 +22,7 @@ def serve(parent: Connection) -> None:
         parent.send(result)
 
 
-def leave_with_parent() -> None:
+def exit_with_parent() -> None:
     """A task may be a whole file, which must not go on after its run has been killed."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(0)
@@ -30,6 +30,6 @@ def leave_with_parent() -> None:
 
 if __name__ == "__main__":
     keep_freed_memory()
-    threading.Thread(target=leave_with_parent, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
     with suppress(EOFError, OSError):  # The parent is gone.
         serve(Connection(int(sys.argv[1])))

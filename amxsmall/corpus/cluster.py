@@ -1,4 +1,4 @@
-"""Workers on a Dask cluster. The models travel through the scheduler, as do rows out of their reach."""
+"""Workers on a Dask cluster. Models go through the scheduler, as do files that workers cannot open."""
 
 import logging
 import pickle
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 10
 POLL_SECONDS = 2.0
-DESERTED_SECONDS = 60.0  # How long a cluster that has lost every worker is given to find another.
+NO_WORKERS_SECONDS = 60.0  # How long a cluster that has lost every worker is given to find another.
 
 
 class DaskPool(Pool):
@@ -33,9 +33,9 @@ class DaskPool(Pool):
         # Unlike scattered data, a task's result can be made again when the workers that held it die.
         self._job = self._client.submit(pickle.loads, pickle.dumps(job), pure=False)
         self._polled = -POLL_SECONDS
-        self._staffed: float | None = None  # When the cluster last had a worker.
+        self._last_had_workers: float | None = None  # When the cluster last had a worker.
         self._poll()
-        if self._staffed is None:
+        if self._last_had_workers is None:
             log.info("Waiting for a worker to join %s.", address)
 
     def submit(self, method: Callable[[Job, Any], Any], task: Any) -> Any:
@@ -66,8 +66,8 @@ class DaskPool(Pool):
         threads = sum(self._client.nthreads().values())
         self.count, self._polled = max(threads, 1), now
         if threads:
-            self._staffed = now
-        elif self._staffed is not None and now - self._staffed > DESERTED_SECONDS:
+            self._last_had_workers = now
+        elif self._last_had_workers is not None and now - self._last_had_workers > NO_WORKERS_SECONDS:
             raise ConnectionError("every worker is gone")
 
 

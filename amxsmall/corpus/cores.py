@@ -1,4 +1,4 @@
-"""How many workers a machine has room for."""
+"""Counting the usable physical cores, which is the default number of workers."""
 
 import math
 import os

@@ -65,7 +65,7 @@ class Input:
         return self._pieces(self.blocks())
 
     def pieces(self, fields: Collection[str] | None = None) -> Iterator[Piece]:
-        """Given `fields`, they may lack all others."""
+        """With `fields`, the rows may lack all other fields."""
         yield from self._pieces(self._pipe or self.blocks(fields))
         if not self.is_unchanged:
             raise DataError(

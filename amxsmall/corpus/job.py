@@ -1,5 +1,6 @@
 """What a worker does with some blocks: parse them, apply the stages, and encode the rows again."""
 
+import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -188,7 +189,7 @@ class Job:
         return rows if self.chain.keep is None else list(map(self.chain.narrowed, rows)), added
 
     def _sample(self, batch: RowBatch, at: int) -> dict[str, Any]:
-        """It shows nothing that the output does not."""
+        """A row for the summary. It must show nothing that --keep or --redact took from the output."""
         theirs = self.chain.predictions[0].inputs.text if self.chain.keep is None else self.chain.keep
         return {name: _shortened(batch.value(at, name)) for name in (*theirs, *self.chain.added)}
 
@@ -205,7 +206,7 @@ def _check_header(fields: Mapping[str, Any], header: frozenset[str]) -> None:
 
 
 def _shortened(value: Any) -> Any:
-    if value is None or (isinstance(value, int | float) and value - value == 0):
+    if value is None or (isinstance(value, int | float) and abs(value) < math.inf):
         return value
     text = as_text(value)
     return text if len(text) <= SAMPLE_CHARACTERS else text[: SAMPLE_CHARACTERS - 3] + "..."

@@ -68,7 +68,7 @@ class Destination:
 
     @property
     def files(self) -> list[str]:
-        """A split output stands here as its file for null."""
+        """The paths to be written. For a split output, whose values are unknown, the one for null."""
         paths = [output.kept.path for output in self.outputs if self.state and not output.kept.split_by]
         for output in self.outputs:
             if field := output.kept.split_by:

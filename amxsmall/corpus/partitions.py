@@ -1,4 +1,4 @@
-"""`--split-by`: the folder for each value, and the sorting of a part file's rows into a file for each."""
+"""Hive partitioning for `--split-by`: each value's folder, and sorting a part file's rows into them."""
 
 import hashlib
 import re

@@ -1,4 +1,4 @@
-"""Everything that is settled before the first row is annotated, so that a mistake shows at once."""
+"""Planning a run: all that is settled before the first row is annotated, so that a mistake shows at once."""
 
 import hashlib
 import json
@@ -36,10 +36,11 @@ log = logging.getLogger(__name__)
 SHARD_INDEX, SHARD_COUNT, DROPPED, LIMIT = "--shard", "number of shards", "--dropped", "--limit"
 
 
-class Plan:
-    """`format_1` is for a run that began in that format, and must end as it began.
+class RunPlan:
+    """A run's inputs, stages, outputs and identity.
 
-    It took no columns from the names of folders, and heeded no options that a model was saved with.
+    `format_1` resumes a run that began in that format, and must end as it began: it takes no columns from
+    the names of folders, and ignores the options that a model was saved with.
     """
 
     def __init__(

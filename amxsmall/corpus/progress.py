@@ -1,4 +1,4 @@
-"""The bar, and the word on the first rejected row."""
+"""The progress bar, and the warning about the first rejected row."""
 
 import logging
 import threading
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from amxsmall.corpus.records import Checkpoint
+from amxsmall.corpus.checkpoints import UnitCheckpoint
 from amxsmall.corpus.sinks import CHECKPOINT_SECONDS, Attempt
 from amxsmall.corpus.storage import children
 from amxsmall.corpus.units import Unit
@@ -16,8 +16,10 @@ from amxsmall.corpus.units import Unit
 log = logging.getLogger(__name__)
 
 
-class Progress:
-    def __init__(self, total_bytes: int | None, earlier: Sequence[Checkpoint], tells_rejects: bool) -> None:
+class ProgressBar:
+    def __init__(
+        self, total_bytes: int | None, earlier: Sequence[UnitCheckpoint], tells_rejects: bool
+    ) -> None:
         self._seen = [_counts(done) for done in earlier]  # For each unit, its bytes and rows.
         self._rows, self._started = 0, time.monotonic()  # Earlier attempts are no part of the rate.
         self._tells_rejects = tells_rejects and not any(done.totals.rejected for done in earlier)
@@ -27,7 +29,7 @@ class Progress:
             total=total_bytes, initial=initial, unit="B", unit_scale=True, smoothing=0.05, disable=None
         )
 
-    def update(self, number: int, done: Checkpoint) -> None:
+    def update(self, number: int, done: UnitCheckpoint) -> None:
         with self._updating:
             if done.first_reject and self._tells_rejects:
                 self._tells_rejects = False
@@ -50,7 +52,7 @@ class Progress:
             waiting, folder = {str(unit.number) for unit in units}, attempt.work_of(units[0]).parent
             while not stop.wait(2 * CHECKPOINT_SECONDS):
                 for name in waiting.intersection(children(str(folder))):
-                    if done := Checkpoint.load(str(folder / name)):
+                    if done := UnitCheckpoint.load(str(folder / name)):
                         self.update(int(name), done)
                         if done.is_finished:
                             waiting.remove(name)
@@ -66,5 +68,5 @@ class Progress:
         self._bar.close()
 
 
-def _counts(done: Checkpoint) -> tuple[int, int]:
+def _counts(done: UnitCheckpoint) -> tuple[int, int]:
     return done.bytes_read, done.totals.rows + done.totals.dropped

@@ -1,4 +1,4 @@
-"""From complete part files to files under their final names."""
+"""Publishing: complete part files take their final names, each at once."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ Kinds = Mapping[str, FieldKind]
 
 
 def publish(part: Path, target: Target, added: Kinds) -> None:
-    """The part goes last, so this is safe to repeat, and so safe to interrupt."""
+    """The part is deleted last, so this is safe to repeat, and so safe to interrupt."""
     if target.format.name != "parquet":
         return storage.publish(part, target.path)
     from amxsmall.rows.parquet_writer import convert_spool, spool_schema
@@ -35,9 +35,8 @@ def publish_split(part: Path, target: Target, added: Kinds, announce: Callable[[
     if is_parquet := target.format.name == "parquet":
         from amxsmall.rows.parquet_writer import convert_spool, spool_schema, spools_by_folder
 
-        schema = spool_schema(
-            part, added, target.split_by
-        )  # One for all the values, so that they read as one table.
+        # One schema for all the values, so that they read as one table.
+        schema = spool_schema(part, added, target.split_by)
         sort_into(drafts, spools_by_folder(part, schema))
     else:
         sort_into(drafts, frames(part), target.header(added))

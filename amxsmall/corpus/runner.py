@@ -15,16 +15,16 @@ from pathlib import Path
 from typing import Any
 
 from amxsmall.checks import check, instance_of, optional
+from amxsmall.corpus.checkpoints import Manifest, UnitCheckpoint
 from amxsmall.corpus.cluster import DaskPool
 from amxsmall.corpus.cores import usable_cores
 from amxsmall.corpus.job import Job, Totals
-from amxsmall.corpus.plan import Plan
-from amxsmall.corpus.progress import Progress
-from amxsmall.corpus.records import Checkpoint, Manifest
+from amxsmall.corpus.plan import RunPlan
+from amxsmall.corpus.progress import ProgressBar
 from amxsmall.corpus.settings import RunSettings
-from amxsmall.corpus.sinks import FileSink, StreamSink, write_alone
+from amxsmall.corpus.sinks import FileSink, StreamSink, write_unit
 from amxsmall.corpus.state import RunState
-from amxsmall.corpus.units import Unit, can_go_whole, settle_header
+from amxsmall.corpus.units import Unit, settle_header, suits_whole_units
 from amxsmall.corpus.workers import LocalPool, Workers
 from amxsmall.errors import AmxsmallError
 from amxsmall.files import NO_ROOM
@@ -55,14 +55,14 @@ def run_corpus(model: Models, inputs: Inputs, output: Name, settings: RunSetting
     settings, names, output = settings or RunSettings(), input_names(inputs), path_name(output, "The output")
     models = load_models(model)
     started = time.monotonic()
-    plan = Plan(models, names, output, settings)
+    plan = RunPlan(models, names, output, settings)
     planning_seconds = time.monotonic() - started
     if (state := plan.destination.state) is None:
         done, resumed_rows = _write_stream(plan, settings), 0
     else:
         earlier = None if settings.restart or not plan.is_resumable else Manifest.load(state)
         if earlier and earlier.began_in_format == 1:
-            plan = Plan(models, names, output, settings, format_1=True)
+            plan = RunPlan(models, names, output, settings, format_1=True)
         try:
             done, resumed_rows = _write_files(RunState(plan, state, output), settings)
         except OSError as error:
@@ -83,7 +83,7 @@ def run_corpus(model: Models, inputs: Inputs, output: Name, settings: RunSetting
     return Summary(done.totals, done.backend, done.seconds + planning_seconds, resumed_rows, rejects, stages)
 
 
-def _write_stream(plan: Plan, settings: RunSettings) -> Checkpoint:
+def _write_stream(plan: RunPlan, settings: RunSettings) -> UnitCheckpoint:
     unit, started = Unit(0, plan.destination.outputs), time.monotonic()
     with (
         closing(StreamSink(plan.job, plan.destination)) as sink,
@@ -100,7 +100,7 @@ def _write_stream(plan: Plan, settings: RunSettings) -> Checkpoint:
     return sink.done
 
 
-def _write_files(state: RunState, settings: RunSettings) -> tuple[Checkpoint, int]:
+def _write_files(state: RunState, settings: RunSettings) -> tuple[UnitCheckpoint, int]:
     """The sum of the units, and how many of its rows earlier attempts wrote."""
     with closing(state):
         state.begin(settings.restart)
@@ -111,7 +111,7 @@ def _write_files(state: RunState, settings: RunSettings) -> tuple[Checkpoint, in
                 _write_units(state, settings)
             except BaseException:
                 if settings.scheduler:
-                    state.call_off_workers()
+                    state.cancel_workers()
                 raise
             state.finish()
         return state.total(), resumed_rows
@@ -126,12 +126,12 @@ def _write_units(state: RunState, settings: RunSettings) -> None:
     ):
         if dropped := plan.destination.dropped_file:
             settle_header(dropped, plan.inputs, workers)
-        if can_go_whole(units, workers):
+        if suits_whole_units(units, workers):
             units = _hand_out(units, state, workers, progress)
         _feed_blocks(units, state, workers, progress)
 
 
-def _hand_out(units: Sequence[Unit], state: RunState, workers: Workers, progress: Progress) -> list[Unit]:
+def _hand_out(units: Sequence[Unit], state: RunState, workers: Workers, progress: ProgressBar) -> list[Unit]:
     """Give the workers whole units. Returns those whose files they could not reach."""
     inodes = {}
     for folder in state.destination.folder, state.destination.dropped_folder:
@@ -140,7 +140,7 @@ def _hand_out(units: Sequence[Unit], state: RunState, workers: Workers, progress
             inodes[folder] = os.stat(folder).st_ino
     tasks, left = ((unit, state.attempt, inodes) for unit in units), []
     with progress.following(units, state.attempt):
-        for unit, done in zip(units, workers.map(write_alone, tasks, UNITS_AHEAD), strict=True):
+        for unit, done in zip(units, workers.map(write_unit, tasks, UNITS_AHEAD), strict=True):
             if done is None:
                 left.append(unit)
             else:
@@ -151,7 +151,7 @@ def _hand_out(units: Sequence[Unit], state: RunState, workers: Workers, progress
     return left
 
 
-def _feed_blocks(units: Sequence[Unit], state: RunState, workers: Workers, progress: Progress) -> None:
+def _feed_blocks(units: Sequence[Unit], state: RunState, workers: Workers, progress: ProgressBar) -> None:
     for unit in units:
         unit.settle_headers(workers)
     positions = [(unit, state.checkpoints[unit.number].position) for unit in units]
@@ -170,9 +170,9 @@ def _feed_blocks(units: Sequence[Unit], state: RunState, workers: Workers, progr
             state.note(unit.number, sink.done)
 
 
-def _progress(plan: Plan, settings: RunSettings, earlier: Sequence[Checkpoint]) -> Progress:
+def _progress(plan: RunPlan, settings: RunSettings, earlier: Sequence[UnitCheckpoint]) -> ProgressBar:
     total_bytes = 0 if settings.limit else sum(input.bytes_before() for input in plan.inputs)
-    return Progress(total_bytes or None, earlier, tells_rejects=plan.destination.rejects is not None)
+    return ProgressBar(total_bytes or None, earlier, tells_rejects=plan.destination.rejects is not None)
 
 
 def _start_workers(job: Job, settings: RunSettings) -> Workers:

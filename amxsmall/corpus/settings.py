@@ -1,4 +1,4 @@
-"""What a run is told."""
+"""The settings of `run_corpus`, which are the flags of `amxsmall run`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

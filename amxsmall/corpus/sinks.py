@@ -13,21 +13,21 @@ from io import BufferedWriter
 from pathlib import Path
 
 from amxsmall.corpus import storage
-from amxsmall.corpus.job import Job, Result
-from amxsmall.corpus.outputs import Destination, Target
-from amxsmall.corpus.publishing import publish, publish_split, reject_line
-from amxsmall.corpus.records import (
+from amxsmall.corpus.checkpoints import (
     CHECKPOINT,
     DROPPED_PART,
     LOCK,
     REJECTS_PART,
     WRITTEN,
-    Checkpoint,
     Manifest,
+    UnitCheckpoint,
     load_written,
     lock,
     save_written,
 )
+from amxsmall.corpus.job import Job, Result
+from amxsmall.corpus.outputs import Destination, Target
+from amxsmall.corpus.publishing import publish, publish_split, reject_line
 from amxsmall.corpus.units import Unit
 from amxsmall.corpus.workers import Workers
 from amxsmall.errors import AmxsmallError
@@ -37,7 +37,7 @@ from amxsmall.rows.locations import is_url
 log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 1.0
-ROLL_CALL_SECONDS = 5.0  # How often a writer asks whether its attempt is still the current one.
+ATTEMPT_CHECK_SECONDS = 5.0  # How often a writer asks whether its attempt is still the current one.
 
 
 @dataclass
@@ -63,7 +63,7 @@ class Attempt:
         return stored is not None and stored.attempt == self.manifest.attempt
 
     def check(self) -> None:
-        """A store has no locks, and a cluster's task outlives its client."""
+        """Locks are not enough: an object store has none, and a cluster's task outlives its client."""
         if not self.is_current:
             raise AmxsmallError(f"{self.state} has been deleted, or another run has taken it over.")
 
@@ -82,12 +82,12 @@ def check_backend(began_on: str | None, found: str | None) -> str | None:
 
 
 def warn_if_stale(rejects: str | None) -> None:
-    """A file that the user named is theirs to delete."""
+    """We do not delete a file of rejects that the user named, so say that it is from an earlier run."""
     if rejects and (storage.exists(rejects) and (is_url(rejects) or os.path.getsize(rejects))):
         log.warning("No row was rejected. %s is older than this run, and is left as it was.", rejects)
 
 
-def _add(done: Checkpoint, result: Result) -> None:
+def _add(done: UnitCheckpoint, result: Result) -> None:
     done.backend = check_backend(done.backend, result.backend)
     done.totals.add(result.totals)
     done.position, done.bytes_read = result.position, result.bytes_read
@@ -97,7 +97,7 @@ def _add(done: Checkpoint, result: Result) -> None:
 
 class StreamSink:
     def __init__(self, job: Job, destination: Destination) -> None:
-        self.done, self._job, self._destination = Checkpoint(), job, destination
+        self.done, self._job, self._destination = UnitCheckpoint(), job, destination
         # Opened now, so that a bad path shows at once, but not emptied until there is something to list.
         self._rejects = open(destination.rejects, "ab") if destination.rejects else None  # noqa: SIM115
         self._scratch = tempfile.TemporaryDirectory() if destination.dropped_file else None
@@ -153,7 +153,7 @@ class FileSink:
         try:
             attempt.check()
             self._written = load_written(self._record)
-            self.done = self._recall()
+            self.done = self._recover()
         except BaseException:
             self.close()
             raise
@@ -193,13 +193,13 @@ class FileSink:
                 opened.close()
         self._lock.close()
 
-    def _recall(self) -> Checkpoint:
-        found = (Checkpoint.load(folder) for folder in dict.fromkeys([self._record, str(self._work)]))
+    def _recover(self) -> UnitCheckpoint:
+        found = (UnitCheckpoint.load(folder) for folder in dict.fromkeys([self._record, str(self._work)]))
         done = next((one for one in found if one and self._is_intact(one)), None)
         if done is None:
             storage.remove(os.path.join(self._record, CHECKPOINT))
             (self._work / CHECKPOINT).unlink(missing_ok=True)
-            done = Checkpoint()
+            done = UnitCheckpoint()
         for path in self._work.iterdir():
             if path.name in done.sizes:
                 os.truncate(path, done.sizes[path.name])
@@ -207,8 +207,8 @@ class FileSink:
                 storage.remove(str(path))
         return done
 
-    def _is_intact(self, done: Checkpoint) -> bool:
-        """Whether all that it speaks of is there: as a part file, or if it was complete, published."""
+    def _is_intact(self, done: UnitCheckpoint) -> bool:
+        """Whether every file that the checkpoint counts on exists, as a part or under its final name."""
         complete = (part for index in range(done.output) for part in self._parts(index))
         gone = {
             name: target
@@ -250,7 +250,7 @@ class FileSink:
             self.done.output += 1
 
     def _save(self) -> None:
-        if time.monotonic() - self._checked_at >= ROLL_CALL_SECONDS:
+        if time.monotonic() - self._checked_at >= ATTEMPT_CHECK_SECONDS:
             self._check_attempt()
         self.done.sizes |= {name: _sync(file) for name, file in self._open.items()}
         self.done.seconds = time.time() - self._attempt.started
@@ -287,10 +287,10 @@ class FileSink:
             save_written(self._record, self._written)
 
 
-def write_alone(job: Job, task: tuple[Unit, Attempt, dict[str, int]]) -> Checkpoint | None:
+def write_unit(job: Job, task: tuple[Unit, Attempt, dict[str, int]]) -> UnitCheckpoint | None:
     """A worker reads, annotates and writes a whole unit. None if it cannot reach the files.
 
-    The task ends with the inode of each local folder that is written to, which tells it from a namesake.
+    The task gives the inode of each output folder, since on another machine its path may be another folder.
     """
     unit, attempt, inodes = task
     try:

@@ -11,23 +11,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from amxsmall.corpus import storage
-from amxsmall.corpus.job import Totals
-from amxsmall.corpus.outputs import file_behind, file_identity
-from amxsmall.corpus.plan import DROPPED, LIMIT, SHARD_COUNT, SHARD_INDEX, Plan
-from amxsmall.corpus.publishing import gathered, publish
-from amxsmall.corpus.records import (
+from amxsmall.corpus.checkpoints import (
     CHECKPOINT,
     DROPPED_PART,
     LOCK,
     REJECTS_PART,
     WRITTEN,
-    Checkpoint,
     Manifest,
+    UnitCheckpoint,
     load_written,
     lock,
     new_token,
     save_written,
 )
+from amxsmall.corpus.job import Totals
+from amxsmall.corpus.outputs import file_behind, file_identity
+from amxsmall.corpus.plan import DROPPED, LIMIT, SHARD_COUNT, SHARD_INDEX, RunPlan
+from amxsmall.corpus.publishing import gathered, publish
 from amxsmall.corpus.sinks import Attempt, FileSink, check_backend, local_folder, warn_if_stale
 from amxsmall.corpus.units import UNIT_BYTES, divide
 from amxsmall.errors import AmxsmallError, UsageError
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 class RunState:
-    def __init__(self, plan: Plan, folder: str, out: str) -> None:
+    def __init__(self, plan: RunPlan, folder: str, out: str) -> None:
         self.plan, self.destination, self.folder, self._out = plan, plan.destination, folder, out
         self._local = local_folder(folder)
         self._lock = lock(self._local, out)
@@ -57,7 +57,7 @@ class RunState:
         )
         manifest.attempt = new_token()
         self.attempt = Attempt(self.folder, manifest, time.time(), is_resumable=self.plan.is_resumable)
-        self.checkpoints = [Checkpoint() for _ in self.units]
+        self.checkpoints = [UnitCheckpoint() for _ in self.units]
         if manifest.done:
             return self._remove_units()
         manifest.save(self.folder)
@@ -71,20 +71,19 @@ class RunState:
                     self.note(unit.number, sink.done)
         self.attempt.started -= max((done.seconds for done in self.checkpoints), default=0)
 
-    def note(self, number: int, done: Checkpoint) -> None:
+    def note(self, number: int, done: UnitCheckpoint) -> None:
         """How far a unit has come. That it has finished is noted once."""
         self.attempt.backend = check_backend(self.attempt.backend, done.backend)
-        if (
-            done.is_finished
-        ):  # Its histograms and counts are added up now, since there may be very many units.
+        if done.is_finished:
+            # Its histograms and counts are added up now, since there may be very many units.
             self._finished.add(Totals(tallies=done.totals.tallies))
             done = replace(done, totals=replace(done.totals, tallies=[]))
         self.checkpoints[number] = done
 
-    def total(self) -> Checkpoint:
+    def total(self) -> UnitCheckpoint:
         if self.attempt.manifest.done:
             return self.attempt.manifest.done
-        total = Checkpoint(self.attempt.backend, seconds=time.time() - self.attempt.started)
+        total = UnitCheckpoint(self.attempt.backend, seconds=time.time() - self.attempt.started)
         for totals in self._finished, *(done.totals for done in self.checkpoints):
             total.totals.add(totals)
         return total
@@ -102,7 +101,7 @@ class RunState:
             self._publish_rejects()
         self._remove_stale(set(load_written(self.folder)) - written)
         if self._is_restart and self.destination.is_folder and self.plan.identity[SHARD_COUNT] == 1:
-            self._warn_of_strangers(written)
+            self._warn_of_foreign_files(written)
         # A folder or a shard is one part of something larger, so it remembers how it was made.
         if is_part := self.destination.is_folder or self.plan.identity[SHARD_COUNT] > 1:
             save_written(self.folder, written)
@@ -113,7 +112,7 @@ class RunState:
             storage.remove(os.path.join(self.folder, CHECKPOINT))
         self._remove_units()
 
-    def call_off_workers(self) -> None:
+    def cancel_workers(self) -> None:
         with suppress(AmxsmallError, OSError):  # The failure that ended the run matters more.
             if self.attempt.is_current:
                 self.attempt.manifest.attempt = None
@@ -158,7 +157,7 @@ class RunState:
             return None
         return earlier
 
-    def _migrate(self, manifest: Manifest, done: Checkpoint) -> None:
+    def _migrate(self, manifest: Manifest, done: UnitCheckpoint) -> None:
         """From format 1. It counts once the manifest is saved, and can be repeated until then."""
         outputs, unit = self.destination.outputs, Path(manifest.units_in(self.folder), "0")
         manifest.undivided, names = None, [output.kept.name for output in outputs[: done.output]]
@@ -270,16 +269,16 @@ class RunState:
         if removed:
             log.info("Removed %d of an earlier run's files from %s.", removed, self._out)
 
-    def _warn_of_strangers(self, written: set[str]) -> None:
+    def _warn_of_foreign_files(self, written: set[str]) -> None:
         """Format 1 kept no list of its files, and what is on no list may be the user's own."""
         known = {
             *map(self._path, written),
             *map(storage.absolute, [*self.plan.files, *self.destination.files]),
         }
         found = glob.iglob("**", root_dir=self.destination.folder, recursive=True)
-        if strangers := [x for x in found if FileName.of(x).format and self._path(x) not in known]:
+        if foreign := [x for x in found if FileName.of(x).format and self._path(x) not in known]:
             log.warning(
-                "%s also holds files that this run did not write, such as %s.", self._out, min(strangers)
+                "%s also holds files that this run did not write, such as %s.", self._out, min(foreign)
             )
 
     def _path(self, name: str) -> str:

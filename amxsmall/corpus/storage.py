@@ -1,4 +1,4 @@
-"""What a run does to the files that it writes, which are on disk or at a URL. Each change is atomic."""
+"""File operations on a local disk or in an object store (fsspec). Each change is atomic."""
 
 import errno
 import hashlib

@@ -68,7 +68,7 @@ def divide(outputs: Sequence[Output], unit_bytes: float) -> list[Unit]:
     return [Unit(*numbered) for numbered in enumerate(_gather(outputs, unit_bytes, size))]
 
 
-def can_go_whole(units: Sequence[Unit], workers: Workers) -> bool:
+def suits_whole_units(units: Sequence[Unit], workers: Workers) -> bool:
     """Whether the workers would stay busy if each took whole units."""
     if len(units) < workers.fewest_units or any(input.is_pipe for unit in units for input in unit.inputs):
         return False

@@ -1,4 +1,4 @@
-"""Running tasks in this process or in several, with the results in the order of the tasks."""
+"""Worker pools: tasks run in this process or in several, and their results come in order."""
 
 import math
 import os
@@ -30,7 +30,7 @@ class Workers:
     """One worker: this process."""
 
     count = 1
-    fewest_units: float = math.inf  # For it to be worth giving each worker whole ones.
+    fewest_units: float = math.inf  # With fewer, workers are given blocks and not whole units.
     task_size = BLOCK_SIZE // 2  # A whole block, or many small files.
 
     def __init__(self, job: Job) -> None:
@@ -44,7 +44,7 @@ class Workers:
 
 
 class Pool(Workers, ABC):
-    """Workers elsewhere."""
+    """Workers in other processes."""
 
     def map(self, method: Callable[[Job, T], R], tasks: Iterable[T], ahead: int = TASKS_AHEAD) -> Iterator[R]:
         pending: deque[Any] = deque()

@@ -1,4 +1,4 @@
-"""The shape of a network, and the named shapes."""
+"""A network's architecture: its Config, its mixture of experts (MoE), and the presets."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

@@ -1,4 +1,7 @@
-"""Running a causal model a token at a time, at a cost for each token that does not grow with the text.
+"""Incremental decoding: prefill, then a token at a time, from a KV cache and a recurrent state.
+
+A window layer caches its last keys and values, and a linear-attention layer one state matrix for each head.
+So the cost of a token does not grow with the text.
 
 Shapes: S slots, each holding the past of one text; B texts in a call, and T tokens among them.
 """
@@ -25,12 +28,12 @@ from amxsmall.model.routing import Blocks
 from amxsmall.model.weights import Arrays
 from amxsmall.pausing import pause_point
 
-PIECE_TOKENS = 1024  # The most that go through the network at once, however long a prompt is.
+PREFILL_TOKENS = 1024  # Chunked prefill: the most that go through the network at once.
 
 
 def check_decodable(config: Config) -> None:
     if not config.causal:
-        raise ModelError("this model looks both ways, and only a causal one can generate.")
+        raise ModelError("this model is bidirectional, and only a causal one can generate.")
     if config.token_features:
         raise ModelError(
             "this model has token_features, which describe a finished text, so it cannot generate. "
@@ -57,43 +60,43 @@ class Decoder:
 
     def __init__(self, model: PackedModel, slots: int) -> None:
         self._model, self._length_S = model, np.zeros(slots, np.int64)
-        self._memory = _empty_memory(model.network.config, slots)
+        self._cache = _empty_cache(model.network.config, slots)
 
     def begin(self, slot_B: np.ndarray, texts: Sequence[np.ndarray]) -> None:
-        """Forget what these slots held, and read a text into each."""
+        """Prefill: forget what these slots held, and read a prompt into each."""
         self._length_S[slot_B] = 0
-        for name, array in self._memory.items():
+        for name, array in self._cache.items():
             if not name.endswith(".kv_cache"):  # A text's length says how much of its cache is in use.
                 array[slot_B] = 0
-        lengths_B = np.array([min(len(ids), PIECE_TOKENS) for ids in texts], np.int64)
+        lengths_B = np.array([min(len(ids), PREFILL_TOKENS) for ids in texts], np.int64)
         some = np.flatnonzero(lengths_B)
-        for chosen in (some[run] for run in batch_by_size(lengths_B[some], PIECE_TOKENS)):
+        for chosen in (some[run] for run in batch_by_size(lengths_B[some], PREFILL_TOKENS)):
             pause_point()
-            ids_T = np.concatenate([texts[b][:PIECE_TOKENS] for b in chosen])
-            self._read(_Prefill, slot_B[chosen], ids_T, lengths_B[chosen])
+            ids_T = np.concatenate([texts[b][:PREFILL_TOKENS] for b in chosen])
+            self._forward(_Prefill, slot_B[chosen], ids_T, lengths_B[chosen])
         for b, ids in enumerate(texts):
-            for first in range(PIECE_TOKENS, len(ids), PIECE_TOKENS):
+            for first in range(PREFILL_TOKENS, len(ids), PREFILL_TOKENS):
                 pause_point()
-                ids_T = ids[first : first + PIECE_TOKENS]
-                self._read(_Continuing, slot_B[[b]], ids_T, np.array([len(ids_T)]))
+                ids_T = ids[first : first + PREFILL_TOKENS]
+                self._forward(_CachedNetwork, slot_B[[b]], ids_T, np.array([len(ids_T)]))
 
     def step(self, slot_B: np.ndarray, ids_B: np.ndarray) -> np.ndarray:
         """Take the next token of each text, and return the logits of the one after, (B, V)."""
-        states_BD = self._read(_Continuing, slot_B, ids_B, np.ones(len(ids_B), np.int64))
+        states_BD = self._forward(_CachedNetwork, slot_B, ids_B, np.ones(len(ids_B), np.int64))
         return self._model.readout.multiply(readout_input(states_BD).data)
 
-    def _read(
-        self, reader: type["_Continuing"], slot_B: np.ndarray, ids_T: np.ndarray, lengths_B: np.ndarray
+    def _forward(
+        self, kind: type["_CachedNetwork"], slot_B: np.ndarray, ids_T: np.ndarray, lengths_B: np.ndarray
     ) -> Tensor:
         batch = Batch(ids_T, np.zeros_like(ids_T), np.append(0, np.cumsum(lengths_B)))
         batch.position_T = np.repeat(self._length_S[slot_B], lengths_B) + positions_within(lengths_B)
         self._length_S[slot_B] += lengths_B
         network, slot_T = self._model.network, np.repeat(slot_B, lengths_B)
         with no_grad():
-            return reader(network.config, network.weights, memory=self._memory, slot_T=slot_T).states(batch)
+            return kind(network.config, network.weights, cache=self._cache, slot_T=slot_T).states(batch)
 
 
-def _empty_memory(config: Config, slots: int) -> Arrays:
+def _empty_cache(config: Config, slots: int) -> Arrays:
     D, E, shapes = config.width, config.head_width, dict[str, tuple[int, ...]]()
     for layer, kind in config.layer_kinds.items():
         if kind == "swa":
@@ -107,14 +110,14 @@ def _empty_memory(config: Config, slots: int) -> Arrays:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Continuing(Network):
-    """Each document of a batch is the next piece of a text, whose earlier tokens are in `memory`."""
+class _CachedNetwork(Network):
+    """Each document of a batch is the next piece of a text, whose earlier tokens are in `cache`."""
 
-    memory: Arrays
+    cache: Arrays
     slot_T: np.ndarray
 
     def mix(self, x_TD: Tensor, layer: str, batch: Batch) -> Tensor:
-        y_TD, last_SD = super().mix(x_TD, layer, batch), self.memory[f"{layer}.last"]
+        y_TD, last_SD = super().mix(x_TD, layer, batch), self.cache[f"{layer}.last"]
         first_B, slot_B = batch.bounds[:-1], self.slot_T[batch.bounds[:-1]]
         y_TD.data[first_B] += self.weights[f"{layer}.before"].data * last_SD[slot_B]
         last_SD[slot_B] = x_TD.data[batch.bounds[1:] - 1]
@@ -125,7 +128,7 @@ class _Continuing(Network):
         if self.config.layer_kinds[layer] == "swa":
             return Tensor(kernels.attend_cached(*self._cache_arguments(x_TC, layer, batch)))
         log_decay_TH = log_decay(x_TC[:, -self.config.heads :])
-        return Tensor(kernels.advance_state(self.memory[f"{layer}.state"], x_TC, log_decay_TH, self.slot_T))
+        return Tensor(kernels.advance_state(self.cache[f"{layer}.state"], x_TC, log_decay_TH, self.slot_T))
 
     def summarise(self, normed_TD: Tensor, layer: str, batch: Batch) -> tuple[Tensor, Blocks]:
         """A text keeps two sums: of the block that is open, and of the closed ones that the router reads.
@@ -133,7 +136,7 @@ class _Continuing(Network):
         A block that a piece enters midway is routed again, from the same sum and so to the same experts.
         """
         length, is_prefix = self.experts.block, self.experts.routing == "prefix"
-        closed_SD, open_SD = self.memory[f"{layer}.closed"], self.memory[f"{layer}.open"]
+        closed_SD, open_SD = self.cache[f"{layer}.closed"], self.cache[f"{layer}.open"]
         opens_T = batch.position_T % length == 0
         first_N = np.union1d(np.flatnonzero(opens_T), batch.bounds[:-1])
         block_T = np.repeat(np.arange(len(first_N)), np.diff(first_N, append=len(opens_T)))
@@ -153,11 +156,11 @@ class _Continuing(Network):
 
     def _cache_arguments(self, qkv_TC: np.ndarray, layer: str, batch: Batch) -> tuple[np.ndarray, ...]:
         rope_P2R = rope_table(2 * self.config.window, self.config.head_width, qkv_TC.dtype)
-        return self.memory[f"{layer}.kv_cache"], qkv_TC, rope_P2R, self.slot_T, batch.position_T
+        return self.cache[f"{layer}.kv_cache"], qkv_TC, rope_P2R, self.slot_T, batch.position_T
 
 
-class _Prefill(_Continuing):
-    """The first piece of each prompt, which is read only for what it leaves in memory.
+class _Prefill(_CachedNetwork):
+    """The first piece of each prompt, which is read only for what it leaves in the cache.
 
     With no past, window layers can use the blocked kernel of the ordinary forward pass. And nothing reads
     the last layer's output, so that layer stops once it has stored its part.

@@ -95,7 +95,7 @@ def save(model: Stored, folder: Location) -> None:
         write_tensors(draft / TENSORS, arrays)
         if model.has_network:
             (draft / TOKENIZER).write_text(model.tokenizer.to_json(), encoding="utf-8")
-        _describe(model, draft, 1 if is_old else FORMAT, {"weights_sha256": file_digest(draft / TENSORS)})
+        _write_config(model, draft, 1 if is_old else FORMAT, {"weights_sha256": file_digest(draft / TENSORS)})
     if not model.has_network:
         Path(folder, TOKENIZER).unlink(missing_ok=True)  # That of the model which it replaced.
 
@@ -114,7 +114,7 @@ def save_sharing(model: Stored, folder: Location, owner: str) -> None:
     digests = {key: file_digest(source / name) for name, key in _DIGESTS.items()}
     with replacing(Path(folder)) as draft:
         draft.mkdir()
-        _describe(model, draft, FORMAT, {_OWNER: owner, **digests})
+        _write_config(model, draft, FORMAT, {_OWNER: owner, **digests})
     for name in _DIGESTS:
         Path(folder, name).unlink(missing_ok=True)
 
@@ -220,7 +220,7 @@ def _narrowed(weights: Arrays, config: Config | None) -> dict[str, Any]:
 
 
 def _suits_int8(table_VD: np.ndarray | Int8Table, config: Config) -> bool:
-    """A language model multiplies by its table. One that was stored in fp16 keeps its predictions."""
+    """Not a language model's table, which is its readout too, nor one that came from fp16 unchanged."""
     if isinstance(table_VD, Int8Table) or config.causal or len(table_VD) <= MOST_FLOAT_ROWS:
         return False
     # The first rows nearly always settle it.
@@ -270,8 +270,7 @@ def _read_tokenizer(path: Path, config: Config | None = None) -> Tokenizer:
     return tokenizer
 
 
-def _describe(model: Stored, folder: Path, version: int, pins: dict[str, str]) -> None:
-    """Write config.json."""
+def _write_config(model: Stored, folder: Path, version: int, pins: dict[str, str]) -> None:
     network = asdict(model.config) if model.has_network else None
     description = {_VERSION: version, "task": model.task, "network": network, **model.details, **pins}
     text = json.dumps(description, indent=2, ensure_ascii=False)
@@ -279,7 +278,7 @@ def _describe(model: Stored, folder: Path, version: int, pins: dict[str, str]) -
 
 
 def _opened(name_or_folder: Location) -> tuple[dict[str, Path], dict[str, Any]]:
-    """A whole model's files by name, and its config.json. The version comes first: a newer has others."""
+    """A whole model's files by name, and its config.json. The version is checked before the files."""
     folder = source = locate(name_or_folder)
     _require(folder, [CONFIG])
     try:

@@ -1,4 +1,4 @@
-"""Writing answers, token by token, for as many prompts as come, in a batch that is kept full."""
+"""Text generation with continuous batching: a waiting prompt takes the slot of one that has finished."""
 
 import hashlib
 from collections import defaultdict
@@ -18,30 +18,34 @@ from amxsmall.model.sampling import Sampling
 from amxsmall.text.bpe import BytePairTokenizer
 
 START, UNKNOWN, END = BytePairTokenizer.start_id, BytePairTokenizer.unknown_id, BytePairTokenizer.end_id
-_COLDEST = 1e-6  # A temperature at which only the best token, or a tie, has any weight.
+_GREEDY = 1e-6  # A temperature at which only the best token, or a tie, has any weight.
 
 
 @dataclass
-class Draft:
+class PartialOutput:
     """A prompt, and as much of its answer as has been written."""
 
     number: int
     prompt: np.ndarray
-    margin: float | None = None  # It abstains if the lead is greater. None never does.
+    margin: float | None = None  # It abstains if `lead` is above this. With None it never does.
     ids: list[int] = field(default_factory=list)  # No special token is among them.
     lead: float = 0.0  # Of <|unknown|> over the best token that is allowed, at the first step.
     stopped: bool = False  # By itself: with the end token, or by abstaining.
     abstained: bool = False
     finished: bool = False  # A caller may set it between steps, which frees the slot.
-    seed: int | None = None  # In the place of the batch's.
-    allowed: Callable[[list[int]], list[int]] | None = None  # The only tokens that may follow these.
+    seed: int | None = None  # Overrides that of the Sampling.
+    allowed: Callable[[list[int]], list[int]] | None = None  # Constrained decoding: what may follow.
 
 
-def write(
-    model: LanguageModel, packed: PackedModel, drafts: Iterable[Draft], sampling: Sampling, slots: int
-) -> Iterator[list[Draft]]:
-    """Yield, after each step, the drafts that it advanced. Wrong settings are refused at the call."""
-    return _steps(Decoder(packed, slots), iter(drafts), _vocabulary_ban(model, sampling), sampling, slots)
+def decode_steps(
+    model: LanguageModel,
+    packed: PackedModel,
+    outputs: Iterable[PartialOutput],
+    sampling: Sampling,
+    slots: int,
+) -> Iterator[list[PartialOutput]]:
+    """Yield, after each step, the outputs that it advanced. Wrong settings are refused at the call."""
+    return _steps(Decoder(packed, slots), iter(outputs), _vocabulary_ban(model, sampling), sampling, slots)
 
 
 def _vocabulary_ban(model: LanguageModel, sampling: Sampling) -> np.ndarray:
@@ -58,68 +62,69 @@ def _vocabulary_ban(model: LanguageModel, sampling: Sampling) -> np.ndarray:
 
 
 def _steps(
-    decoder: Decoder, waiting: Iterator[Draft], ban_V: np.ndarray, sampling: Sampling, slots: int
-) -> Iterator[list[Draft]]:
-    writers, filters = list[_Writer](), _filters(sampling, len(ban_V))
+    decoder: Decoder, waiting: Iterator[PartialOutput], ban_V: np.ndarray, sampling: Sampling, slots: int
+) -> Iterator[list[PartialOutput]]:
+    running, filters = list[_Sequence](), _filters(sampling, len(ban_V))
     while True:
         # Waiting until an eighth of the slots are free lets short prompts share a forward pass.
-        if slots - len(writers) >= slots / 8 and (new := list(islice(waiting, slots - len(writers)))):
-            free_N = np.setdiff1d(np.arange(slots), [writer.slot for writer in writers])[: len(new)]
-            decoder.begin(free_N, [draft.prompt[:-1] for draft in new])
-            writers += [_Writer(draft, slot, sampling) for draft, slot in zip(new, free_N, strict=True)]
-        if not writers:
+        if slots - len(running) >= slots / 8 and (new := list(islice(waiting, slots - len(running)))):
+            free_N = np.setdiff1d(np.arange(slots), [one.slot for one in running])[: len(new)]
+            decoder.begin(free_N, [output.prompt[:-1] for output in new])
+            running += [_Sequence(output, slot, sampling) for output, slot in zip(new, free_N, strict=True)]
+        if not running:
             return
-        slot_B, last_B = np.array([(writer.slot, writer.last) for writer in writers]).T
+        slot_B, last_B = np.array([(one.slot, one.last) for one in running]).T
         logits_BV = decoder.step(slot_B, last_B)
-        for writer, logits_V in zip(writers, logits_BV, strict=True):
-            writer.look(logits_V, ban_V)
-        uniform_B = np.array([writer.rng.random() if sampling.heat else 0.0 for writer in writers])
+        for one, logits_V in zip(running, logits_BV, strict=True):
+            one.process_logits(logits_V, ban_V)
+        uniform_B = np.array([one.rng.random() if sampling.effective_temperature else 0.0 for one in running])
         drawn_B = backend.current().draw(logits_BV, ban_V, uniform_B, filters)
-        for writer, token in zip(writers, drawn_B.tolist(), strict=True):
-            writer.take(token)
-        yield [writer.draft for writer in writers]
-        writers = [writer for writer in writers if not writer.draft.finished]
+        for one, token in zip(running, drawn_B.tolist(), strict=True):
+            one.append(token)
+        yield [one.output for one in running]
+        running = [one for one in running if not one.output.finished]
 
 
-class _Writer:
-    """What one draft needs while it holds a slot."""
+class _Sequence:
+    """What one output needs while it holds a slot."""
 
-    def __init__(self, draft: Draft, slot: int, sampling: Sampling) -> None:
-        self.draft, self.slot, self.last, self._sampling = draft, slot, draft.prompt[-1], sampling
+    def __init__(self, output: PartialOutput, slot: int, sampling: Sampling) -> None:
+        self.output, self.slot, self.last, self._sampling = (output, slot, output.prompt[-1], sampling)
         self._followers: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
-        self._banned = self._followers[()]  # What has followed the answer's ending before.
+        self._banned = self._followers[()]  # The tokens that would repeat an n-gram.
 
     @cached_property
     def rng(self) -> np.random.Generator:
         """Seeded by the prompt itself, so that neither its place in a list nor its batch mates matter."""
-        digest = hashlib.sha256(self.draft.prompt.astype("<i4").tobytes()).digest()
-        seed = self._sampling.seed if self.draft.seed is None else self.draft.seed
+        digest = hashlib.sha256(self.output.prompt.astype("<i4").tobytes()).digest()
+        seed = self._sampling.seed if self.output.seed is None else self.output.seed
         return np.random.default_rng([seed, int.from_bytes(digest[:16])])
 
-    def look(self, logits_V: np.ndarray, ban_V: np.ndarray) -> None:
+    def process_logits(self, logits_V: np.ndarray, ban_V: np.ndarray) -> None:
         """Decide at the first step whether to abstain, and at later ones ban what would repeat."""
-        draft = self.draft
-        if not draft.ids:
-            draft.lead = float(logits_V[UNKNOWN] - (logits_V + ban_V).max())
-            draft.abstained = draft.margin is not None and draft.lead > draft.margin
+        output = self.output
+        if not output.ids:
+            output.lead = float(logits_V[UNKNOWN] - (logits_V + ban_V).max())
+            output.abstained = output.margin is not None and output.lead > output.margin
         elif self._banned:
             logits_V[self._banned] = -np.inf
-        if draft.allowed:
-            logits_V[~np.isin(np.arange(len(logits_V)), draft.allowed(draft.ids))] = -np.inf
+        if output.allowed:
+            logits_V[~np.isin(np.arange(len(logits_V)), output.allowed(output.ids))] = -np.inf
 
-    def take(self, token: int) -> None:
-        draft, self.last = self.draft, token
-        draft.stopped = draft.abstained or token == END
-        if not draft.stopped:
-            draft.ids.append(token)
+    def append(self, token: int) -> None:
+        output, self.last = self.output, token
+        output.stopped = output.abstained or token == END
+        if not output.stopped:
+            output.ids.append(token)
             if run := self._sampling.no_repeat:
                 self._banned.append(token)
-                self._banned = self._followers[tuple(draft.ids[max(0, len(draft.ids) + 1 - run) :])]
-        draft.finished = draft.stopped or len(draft.ids) == self._sampling.max_tokens
+                self._banned = self._followers[tuple(output.ids[max(0, len(output.ids) + 1 - run) :])]
+        output.finished = output.stopped or len(output.ids) == self._sampling.max_tokens
 
 
 def _filters(sampling: Sampling, V: int) -> Filters:
-    if sampling.heat <= _COLDEST:
-        return Filters(_COLDEST, 1, 1.0, 0.0)
+    temperature, top_k = sampling.effective_temperature, min(sampling.top_k or V, V)
+    if temperature <= _GREEDY:
+        return Filters(_GREEDY, 1, 1.0, 0.0)
     top_p = 1 if sampling.top_p is None else sampling.top_p
-    return Filters(sampling.heat, int(min(sampling.top_k or V, V)), float(top_p), float(sampling.min_p or 0))
+    return Filters(temperature, top_k, float(top_p), float(sampling.min_p or 0))

@@ -1,4 +1,4 @@
-"""An embedding table in int8 with a scale for each row: half its size in fp16, and a quarter in memory."""
+"""An embedding table quantised to int8 by rows: half its size in fp16, and a quarter in memory."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -19,7 +19,7 @@ class Int8Table:
 
     @classmethod
     def of(cls, table_VD: np.ndarray) -> Self:
-        """Rounding twice changes no bit. A row that is not finite gets a scale that is not."""
+        """Quantising the result again changes no bit. A row with NaN or infinity gets such a scale."""
         table_VD = np.ascontiguousarray(table_VD, np.float32)
         peak_V = np.maximum(_peak_bits(table_VD.view(np.int32)).view(np.float32), _SMALLEST_PEAK)
         # With 16 significant bits, a scale times 127 is exact, and so gives the same scale again.

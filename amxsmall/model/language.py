@@ -1,4 +1,4 @@
-"""What a folder holds for a language model: a causal body, whose embedding table is also its readout."""
+"""A causal language model as a folder holds it. Its embeddings are tied: the table is also the readout."""
 
 from dataclasses import dataclass, field
 from typing import Any, Self

@@ -1,4 +1,4 @@
-"""Drawing the negatives of a sampled softmax."""
+"""Negative sampling: the proposal distribution of a sampled softmax, and its log-q correction."""
 
 import numpy as np
 
@@ -9,8 +9,8 @@ MOST_EVEN = 0.5  # The largest share of the draws that the floor may take.
 class Proposal:
     """Rows in proportion to count^0.75, above a floor.
 
-    A row that is never drawn is never pushed down, and ends as the answer whenever the model has no
-    other. So the floor is stated in what matters, the draws that a row can expect in the whole run.
+    A row that is never drawn is never pushed down, and so wins whenever the model is unsure. The floor,
+    `least_draws`, is how often each row can expect to be drawn in the whole run.
     """
 
     def __init__(self, counts_V: np.ndarray, draws: int, steps: int, least_draws: float) -> None:
@@ -23,10 +23,10 @@ class Proposal:
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Sorted, distinct rows, and the log-q correction to add to the logit of each.
 
-        The rows lie along a line, each as long as its expected draws, and a comb of even teeth falls
-        on it at random. That is as fair as separate draws, and never misses a frequent word.
+        This is systematic sampling. The rows lie along a line, each as long as its expected draws, and
+        points one apart fall on it at a random offset. It is unbiased, and never misses a frequent word.
         """
-        teeth = np.arange(self._draws) + rng.random()
-        rows_K, times_K = np.unique(np.searchsorted(self._edges_V, teeth, "right"), return_counts=True)
+        points = np.arange(self._draws) + rng.random()
+        rows_K, times_K = np.unique(np.searchsorted(self._edges_V, points, "right"), return_counts=True)
         # Without this the model would learn each word's probability divided by its sampling rate.
         return rows_K, np.log(times_K / self.expected_V[rows_K])

@@ -1,4 +1,4 @@
-"""A bank of experts laid out for inference."""
+"""A mixture-of-experts layer's weights, packed for inference."""
 
 from collections.abc import Callable
 
@@ -10,10 +10,10 @@ from amxsmall.kernels.backend import PackedMatrix
 
 
 class PackedExperts:
-    """Training joins a block's experts, since it must pack its changing weights anew in any case.
+    """Each expert is packed once, when it is first chosen, and takes all its tokens in one product.
 
-    Here packing costs more than a block's product. So each expert is packed once, when it is first
-    chosen, and takes all the tokens that chose it in one product.
+    Training joins a block's experts into one MLP, since it repacks its weights at every step anyway. Here
+    that packing would cost more than the block's product.
     """
 
     def __init__(self, bank_E3FD: np.ndarray, precision: str) -> None:

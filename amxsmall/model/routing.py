@@ -1,4 +1,4 @@
-"""Choosing experts for a whole block of tokens at once, from what came before the block.
+"""Mixture-of-experts (MoE) routing: top-k for a block of tokens at once, and the load-balancing loss.
 
 Shapes: T tokens, D width, B blocks, E routed experts, K chosen for each block.
 """
@@ -84,7 +84,7 @@ def imbalance(route: Route) -> Tensor:
 
 
 def balanced(loss: Tensor, routes: Sequence[Route], strength: float = BALANCE) -> Tensor:
-    """Left alone, an expert that is ahead gets more of the training, and stays ahead."""
+    """Add the load-balancing loss. Without it, an expert that is ahead is trained more, and stays ahead."""
     for route in routes:
         loss = loss + imbalance(route) * (strength / len(routes))
     return loss

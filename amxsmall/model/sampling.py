@@ -1,4 +1,4 @@
-"""The settings that choose each next token. It imports no kernel, so the command line can show them."""
+"""Sampling settings: temperature, top-k, top-p, min-p. It imports no kernel, so `--help` can show them."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -14,7 +14,7 @@ class Sampling:
     top_k: int | None = None
     top_p: float | None = None
     min_p: float | None = None
-    no_repeat: int | None = None  # No run of so many tokens occurs twice in an answer.
+    no_repeat: int | None = None  # No n-gram of this length occurs twice in an answer.
     min_token_count: int | None = None  # None is the model's own.
     seed: int = 0
 
@@ -37,8 +37,8 @@ class Sampling:
         return cls(**settings)
 
     @cached_property
-    def heat(self) -> float:
-        """The temperature in force. A filter would do nothing to a greedy choice, so it implies sampling."""
+    def effective_temperature(self) -> float:
+        """A filter would do nothing to a greedy choice, so it implies sampling."""
         if self.temperature is None:
             return float((self.top_k, self.top_p, self.min_p) != (None, None, None))
         return float(self.temperature)

@@ -1,4 +1,4 @@
-"""How well a language model predicts text, under the full softmax."""
+"""A language model's loss on given text (teacher forcing), under the full softmax."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""The names, shapes and first values of a network's weights. A matrix is (inputs, outputs)."""
+"""The names, shapes and initialisation of a network's weights. A matrix is (inputs, outputs)."""
 
 import math
 
@@ -72,17 +72,19 @@ def readout_parameters(config: Config, weights: Arrays, tied: bool) -> int:
 
 
 def initial_weights(config: Config, rng: np.random.Generator) -> Arrays:
-    # Each branch starts as a small change to the stream that it joins.
-    weights, quiet = {}, _TABLE_SPREAD / math.sqrt(2 * len(config.layers))
+    # Each branch starts as a small change to the residual stream.
+    weights, output_gain = {}, _TABLE_SPREAD / math.sqrt(2 * len(config.layers))
     for name, shape in shapes(config).items():
         if len(shape) == 1:
             weights[name] = np.full(shape, name.endswith("norm"), np.float32)
         elif name.endswith(".experts"):
-            spreads_3 = np.array([config.width**-0.5] * 2 + [config.mlp_width**-0.5 * quiet], np.float32)
+            spreads_3 = np.array(
+                [config.width**-0.5] * 2 + [config.mlp_width**-0.5 * output_gain], np.float32
+            )
             weights[name] = rng.standard_normal(shape, np.float32) * spreads_3[:, None, None]
         else:
             spread = _TABLE_SPREAD if name in TABLES else shape[0] ** -0.5
-            spread *= quiet if name.endswith("_out") else 1
+            spread *= output_gain if name.endswith("_out") else 1
             weights[name] = rng.standard_normal(shape, np.float32) * spread
     return weights
 

@@ -49,7 +49,7 @@ class Work(NamedTuple):
     tokens: int
 
 
-class Progress(NamedTuple):
+class TurnReport(NamedTuple):
     replies: list[Reply]
     work: list[Work]
 

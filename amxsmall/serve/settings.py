@@ -1,4 +1,4 @@
-"""What a server is told. Each field is the argument of `amxsmall serve` of the same name."""
+"""The server's settings. Each field is the argument of `amxsmall serve` of the same name."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

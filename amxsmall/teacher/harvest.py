@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from amxsmall.corpus.checkpoints import lock
 from amxsmall.corpus.outputs import (
     check_installed,
     file_behind,
@@ -15,7 +16,6 @@ from amxsmall.corpus.outputs import (
     refuse_overwriting,
     rejects_beside,
 )
-from amxsmall.corpus.records import lock
 from amxsmall.errors import UsageError, import_extra
 from amxsmall.files import naming_a_full_disk, replacing
 from amxsmall.rows.locations import is_url

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from amxsmall.corpus.records import refuse_newer
+from amxsmall.corpus.checkpoints import refuse_newer
 from amxsmall.errors import UsageError
 from amxsmall.teacher.client import Reply
 

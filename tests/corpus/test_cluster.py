@@ -81,7 +81,7 @@ def test_a_cluster_that_writes_its_own_files_and_loses_one_worker_then_the_other
     assert run_and_kill(workers[0], tmp_path / "one.csv").totals == local.totals
     assert (tmp_path / "one.csv").read_bytes() == (tmp_path / "local.csv").read_bytes()
 
-    monkeypatch.setattr("amxsmall.corpus.cluster.DESERTED_SECONDS", 0.5)
+    monkeypatch.setattr("amxsmall.corpus.cluster.NO_WORKERS_SECONDS", 0.5)
     with pytest.raises(AmxsmallError, match="every worker is gone"):
         run_and_kill(workers[1], tmp_path / "none.csv")
 

@@ -43,7 +43,7 @@ def full_pass(network, ids):
 
 @given(causal_configs, lengths, pieces, st.sampled_from(["numba", "numpy"]), seeds)
 def test_decoding_gives_the_logits_of_the_full_pass(config, lengths, piece, kernels, seed):
-    with backend.using(kernels), patch.object(decoding, "PIECE_TOKENS", piece):
+    with backend.using(kernels), patch.object(decoding, "PREFILL_TOKENS", piece):
         model, texts = model_and_texts(config, "fp32", lengths, seed)
         found = decoded(Decoder(model, len(texts)), np.arange(len(texts)), texts)
         assert_allclose(found, [full_pass(model.network, ids) for ids in texts], atol=2e-3)
@@ -60,7 +60,7 @@ def test_lower_precisions_give_them_up_to_their_rounding(precision, most):
 @given(causal_configs, lengths, pieces, st.sampled_from(["fp32", "bf16", "int8"]), seeds)
 def test_neither_batch_mates_nor_a_slots_last_text_change_a_bit(config, lengths, piece, precision, seed):
     model, texts = model_and_texts(config, precision, lengths, seed)
-    with patch.object(decoding, "PIECE_TOKENS", piece):
+    with patch.object(decoding, "PREFILL_TOKENS", piece):
         together = decoded(Decoder(model, 6), np.random.default_rng(seed).permutation(6)[: len(texts)], texts)
         used = Decoder(model, 1)
         for ids, expected in zip(texts, together, strict=True):

@@ -11,7 +11,7 @@ from amxsmall.errors import AmxsmallError
 from amxsmall.lab.diagnostics.finding import Finding
 from amxsmall.lab.diagnostics.teacher_forcing import forced_logits
 from amxsmall.model.decoding import PackedModel
-from amxsmall.model.generation import Draft, write
+from amxsmall.model.generation import PartialOutput, decode_steps
 from amxsmall.model.language import LanguageModel
 from amxsmall.model.network import Network
 from amxsmall.model.sampling import Sampling
@@ -26,16 +26,16 @@ MOST_PROMPTS = 0.25  # The share that may loop, or collapse.
 
 def check_free_running(model: LanguageModel, network: Network, documents: Sequence[np.ndarray]) -> Finding:
     documents = documents[:: max(1, len(documents) // PROMPTS)][:PROMPTS]
-    drafts = [Draft(number, _prompt(model, document)) for number, document in enumerate(documents)]
+    outputs = [PartialOutput(number, _prompt(model, document)) for number, document in enumerate(documents)]
     try:
         packed = PackedModel.pack(model.config, model.weights, "fp32")
-        steps = write(model, packed, drafts, Sampling(max_tokens=NEW_TOKENS), len(drafts))
+        steps = decode_steps(model, packed, outputs, Sampling(max_tokens=NEW_TOKENS), len(outputs))
     except AmxsmallError as error:
         return Finding("skipped", f"It cannot write: {error}")
-    for _ in steps:  # Each adds a token to the drafts.
+    for _ in steps:  # Each adds a token to the outputs.
         pass
 
-    rows = [_judged(model, network, draft) for draft in drafts]
+    rows = [_judged(model, network, output) for output in outputs]
     forced_entropy_N, forced_top_N = certainty(network, documents)
     loops, collapses = (sum(row[key] for row in rows) for key in ("loops", "collapsed"))
     figures = {
@@ -74,17 +74,17 @@ def _prompt(model: LanguageModel, document: np.ndarray) -> np.ndarray:
     return document[: 1 + min(PROMPT_TOKENS, len(document) // 2)]  # A whole text would leave nothing to add.
 
 
-def _judged(model: LanguageModel, network: Network, draft: Draft) -> dict[str, Any]:
+def _judged(model: LanguageModel, network: Network, output: PartialOutput) -> dict[str, Any]:
     """Decoding gives the logits of a forward pass, so one pass over the result shows what each step saw."""
-    written = draft.ids + [model.tokenizer.end_id] * draft.stopped
-    entropy_N, top_N = certainty(network, [np.append(draft.prompt, written)])[:, -len(written) :]
-    loops = is_loop(draft.ids)
+    written = output.ids + [model.tokenizer.end_id] * output.stopped
+    entropy_N, top_N = certainty(network, [np.append(output.prompt, written)])[:, -len(written) :]
+    loops = is_loop(output.ids)
     return {
-        "prompt": model.tokenizer.decode(draft.prompt[1:]),
-        "generation": model.tokenizer.decode(draft.ids),
+        "prompt": model.tokenizer.decode(output.prompt[1:]),
+        "generation": model.tokenizer.decode(output.ids),
         "entropy": float(entropy_N.mean()),
         "top_probability": float(top_N.mean()),
-        "stopped": draft.stopped,
+        "stopped": output.stopped,
         "loops": loops,
-        "collapsed": bool(loops and not draft.stopped and top_N[-TAIL:].mean() >= CERTAIN),
+        "collapsed": bool(loops and not output.stopped and top_N[-TAIL:].mean() >= CERTAIN),
     }

@@ -1,4 +1,4 @@
-"""How much the server holds at once. What does not fit is refused before its body is read."""
+"""Admission control: limits on the requests and bytes held. The excess is refused before it is read."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The routes, behind the check of the key."""
+"""The routes, and the check of the API key."""
 
 import hashlib
 import hmac
@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from amxsmall.serve.front.admission import Admission
 from amxsmall.serve.front.metrics import Metrics
-from amxsmall.serve.front.pool import Pool
+from amxsmall.serve.front.pool import WorkerPool
 from amxsmall.serve.front.relay import Relay, response
 from amxsmall.serve.messages import ENDPOINTS, Ready, Refusal, unknown_model
 
@@ -26,7 +26,9 @@ HEALTH = "/health"
 HUNG_UP = 499  # As nginx counts a client that left before the reply.
 
 
-def build_app(ready: Ready, pool: Pool, admission: Admission, metrics: Metrics, timeout: float) -> Starlette:
+def build_app(
+    ready: Ready, pool: WorkerPool, admission: Admission, metrics: Metrics, timeout: float
+) -> Starlette:
     async def health(_: Request) -> Response:
         pool.check_ready()
         return _json({"status": "ok"})
@@ -57,7 +59,7 @@ def build_app(ready: Ready, pool: Pool, admission: Admission, metrics: Metrics, 
 
 
 @dataclass
-class Gate:
+class AuthMiddleware:
     """Checks the key before any of a body is read, and counts every request."""
 
     app: ASGIApp

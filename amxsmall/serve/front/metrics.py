@@ -6,14 +6,14 @@ from functools import cache
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from amxsmall.serve.front.admission import Admission
-from amxsmall.serve.front.pool import Pool
+from amxsmall.serve.front.pool import WorkerPool
 from amxsmall.serve.messages import Work
 
 SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30)
 
 
 class Metrics:
-    def __init__(self, admission: Admission, pool: Pool) -> None:
+    def __init__(self, admission: Admission, pool: WorkerPool) -> None:
         self.registry = registry = CollectorRegistry()
 
         def counter(name: str, help: str, *labels: str) -> Callable[..., Counter]:

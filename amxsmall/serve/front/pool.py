@@ -69,7 +69,7 @@ class Worker:
         return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
 
 
-class Pool:
+class WorkerPool:
     def __init__(self, settings: ServeSettings) -> None:
         self._settings, self._ids = settings, count()
         self._workers = [Worker() for _ in range(settings.workers)]
@@ -110,10 +110,10 @@ class Pool:
 
     async def _relay(self, worker: Worker, record: Callable[[Work], None]) -> None:
         while True:
-            while progress := await worker.receive():
-                for work in progress.work:
+            while report := await worker.receive():
+                for work in report.work:
                     record(work)
-                for reply in progress.replies:
+                for reply in report.replies:
                     if listener := worker.listeners.get(reply.id):
                         listener(reply)
                         if reply.is_last:

@@ -8,11 +8,12 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from amxsmall.serve.front.admission import Admission, Ticket
-from amxsmall.serve.front.pool import Pool
+from amxsmall.serve.front.pool import WorkerPool
 from amxsmall.serve.messages import Refusal, Reply, event
 
 JSON = "application/json"
-PIECE_BYTES = 1 << 18  # Of a reply. Each waits for the last to leave, so a slow reader's stay counted.
+# A reply is sent in pieces, one at a time, so that what a slow client has not read still counts as held.
+PIECE_BYTES = 1 << 18
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     408: {"Connection": "close"},
@@ -27,7 +28,7 @@ class Relay:
 
     endpoint: str
     admission: Admission
-    pool: Pool
+    pool: WorkerPool
     timeout: float
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

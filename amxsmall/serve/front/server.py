@@ -1,4 +1,4 @@
-"""From the socket to the last request."""
+"""The server's life: binding the socket, starting the workers, and a graceful shutdown."""
 
 import asyncio
 import ipaddress
@@ -15,9 +15,9 @@ import uvicorn
 from amxsmall.checks import check, whole
 from amxsmall.errors import AmxsmallError
 from amxsmall.serve.front.admission import Admission
-from amxsmall.serve.front.app import Gate, build_app
+from amxsmall.serve.front.app import AuthMiddleware, build_app
 from amxsmall.serve.front.metrics import Metrics
-from amxsmall.serve.front.pool import Pool, Worker
+from amxsmall.serve.front.pool import Worker, WorkerPool
 from amxsmall.serve.settings import ServeSettings
 from amxsmall.teacher.settings import KEY_VARIABLE
 
@@ -31,9 +31,8 @@ def serve(settings: ServeSettings) -> int:
     key = os.fsencode(os.environ.get(KEY_VARIABLE, "").strip())
     # Bound now, so that a port in use is found at once. It listens only when the workers are warm.
     with bind(settings.host, settings.port) as listener:
-        if hasattr(
-            socket, "TCP_USER_TIMEOUT"
-        ):  # Or closing would wait for ever on a client that never reads.
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            # Without it, closing would wait for ever on a client that never reads.
             milliseconds = min(math.ceil(1000 * settings.timeout), (1 << 31) - 1)
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
         address, port = listener.getsockname()[:2]
@@ -93,14 +92,14 @@ class _Server(uvicorn.Server):
 
 
 async def _serve(settings: ServeSettings, listener: socket.socket, url: str, key: bytes) -> int:
-    pool, admission = Pool(settings), Admission(settings)
+    pool, admission = WorkerPool(settings), Admission(settings)
     metrics = Metrics(admission, pool)
     try:
         log.info("Loading the models and warming their kernels.")
         ready = await pool.start()
-        gate = Gate(build_app(ready, pool, admission, metrics, settings.timeout), key, metrics)
+        app = AuthMiddleware(build_app(ready, pool, admission, metrics, settings.timeout), key, metrics)
         config = uvicorn.Config(
-            gate,
+            app,
             http="h11",  # It bounds the size of the headers, which httptools does not.
             ws="none",
             lifespan="off",
@@ -118,6 +117,6 @@ async def _serve(settings: ServeSettings, listener: socket.socket, url: str, key
         await server.serve([listener])
         if not relaying.cancel():
             relaying.result()
-        return gate.requests
+        return app.requests
     finally:
         pool.stop()

@@ -65,7 +65,7 @@ def validate(kind: type[R], fields: dict[str, Any]) -> R:
         raise _refusal(kind, error.errors(include_input=False, include_url=False)) from None
 
 
-def spelt_items(text: str, name: str) -> list[str]:
+def raw_items(text: str, name: str) -> list[str]:
     """The items of the list `name` in a valid JSON object, each as it was spelt, but on one line."""
     parts = _parts(text.strip().replace("\n", " ").replace("\r", " "))
     members = {_DECODER.raw_decode(key)[0]: value for key, value in zip(parts, parts, strict=True)}
@@ -95,9 +95,8 @@ def _refusal(kind: type[Request], errors: list[Any]) -> Refusal:
         return Refusal(400, message, "unsupported_parameter", name[:80])
     # A union has an error for each of its types. Those that got furthest are the ones that were meant.
     errors = [error for error in errors if error["loc"][0] == name]
-    deepest = [error for error in errors if len(error["loc"]) == max(len(one["loc"]) for one in errors[:9])][
-        :3
-    ]
+    depth = max(len(error["loc"]) for error in errors[:9])
+    deepest = [error for error in errors if len(error["loc"]) == depth][:3]
     steps = [step for step in deepest[0]["loc"][1:] if step != "str" and not re.search(r"\[|-str", str(step))]
     place = name + "".join(f"[{step}]" if isinstance(step, int) else f".{step:.40}" for step in steps)
     reasons = "; or ".join(dict.fromkeys(error["msg"] for error in deepest))

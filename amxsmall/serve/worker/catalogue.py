@@ -19,7 +19,7 @@ from amxsmall.tasks.shared.predictor import Predictor
 
 
 @dataclass(frozen=True)
-class Decodable:
+class ServedGenerator:
     model: language.LanguageModel
     packed: PackedModel
 
@@ -28,7 +28,7 @@ class Catalogue:
     def __init__(self, settings: ServeSettings) -> None:
         self.settings = settings
         self.predictors: dict[str, Model] = {}
-        self.generators: dict[str, Decodable] = {}
+        self.generators: dict[str, ServedGenerator] = {}
         self.vectors: dict[str, tuple[str, int]] = {}  # The field of each embedding, and its width.
         self.endpoints: dict[str, list[str]] = {}  # Those that each model answers at.
         for argument in settings.models:
@@ -75,7 +75,9 @@ class Catalogue:
         if folder.load(location).task == language.TASK:
             model = language.LanguageModel.load(location)
             precision = self.settings.prediction.get("precision", PredictionOptions.precision)
-            self.generators[name] = Decodable(model, PackedModel.pack(model.config, model.weights, precision))
+            self.generators[name] = ServedGenerator(
+                model, PackedModel.pack(model.config, model.weights, precision)
+            )
             self.endpoints[name] = [CHAT, COMPLETIONS] if model.chat else [COMPLETIONS]
         else:
             self.predictors[name], self.endpoints[name] = Model.load(location), [PREDICT]

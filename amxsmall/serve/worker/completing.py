@@ -1,4 +1,4 @@
-"""/v1/completions and /v1/chat/completions, whole or streamed."""
+"""OpenAI's /v1/completions and /v1/chat/completions, whole or streamed."""
 
 import json
 import secrets
@@ -10,15 +10,21 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from amxsmall.model.generation import Draft
+from amxsmall.model.generation import PartialOutput
 from amxsmall.model.sampling import Sampling
 from amxsmall.serve.messages import CHAT, COMPLETIONS, Refusal, Work, event
+from amxsmall.serve.worker.batching import TOKEN_COST, Choice, ChoiceQueue, ContinuousBatch
 from amxsmall.serve.worker.bodies import parse
 from amxsmall.serve.worker.catalogue import Catalogue
 from amxsmall.serve.worker.constraints import Constraint
-from amxsmall.serve.worker.job import TURN, Job
-from amxsmall.serve.worker.schemas import MAX_CHOICES, ChatRequest, CompletionRequest, Message, Writing
-from amxsmall.serve.worker.writing import TOKEN_COST, Choice, Decoding, Share
+from amxsmall.serve.worker.job import TURN, ScheduledJob
+from amxsmall.serve.worker.schemas import (
+    MAX_CHOICES,
+    ChatRequest,
+    CompletionRequest,
+    GenerationRequest,
+    Message,
+)
 from amxsmall.text import chat
 from amxsmall.text.bpe import BytePairTokenizer
 
@@ -26,11 +32,13 @@ STEPS_A_TURN = 8
 ABSTENTION = "The context holds no answer."
 
 
-class WritingJob(Job):
+class GenerationJob(ScheduledJob):
     id_prefix: ClassVar[str]
     objects: ClassVar[tuple[str, str]]  # OpenAI's names for a whole reply, and for a piece of a stream.
 
-    def __init__(self, catalogue: Catalogue, request: Writing, prompts: list[Draft]) -> None:
+    def __init__(
+        self, catalogue: Catalogue, request: GenerationRequest, prompts: list[PartialOutput]
+    ) -> None:
         super().__init__()
         limit = catalogue.settings.max_tokens
         max_tokens = request.max_tokens or (limit if prompts[0].allowed else min(Sampling.max_tokens, limit))
@@ -52,14 +60,14 @@ class WritingJob(Job):
             for prompt in prompts
             for number in range(request.n)
         ]
-        self._share = Share(self._choices)
-        self._decoding: Decoding | None = None
+        self._queue = ChoiceQueue(self._choices)
+        self._batch: ContinuousBatch | None = None
         self._prompt_tokens = sum(len(prompt.prompt) for prompt in prompts)
 
         # A long prompt would hold up those that shared its decoder, so it gets one of its own.
-        is_long = (reading := TOKEN_COST * max(len(prompt.prompt) for prompt in prompts)) > TURN
+        is_long = (prefill_cost := TOKEN_COST * max(len(prompt.prompt) for prompt in prompts)) > TURN
         self.key = (self._name, self._sampling, self if is_long else None)
-        self.step_cost = reading if is_long else 0
+        self.step_cost = prefill_cost if is_long else 0
         self.cost = TOKEN_COST * (request.n * self._prompt_tokens + len(self._choices) * max_tokens)
 
         self.is_stream = request.stream
@@ -76,15 +84,15 @@ class WritingJob(Job):
     @classmethod
     def advance(cls, jobs: Sequence[Self]) -> list[Work]:
         first, work = jobs[0], list[Work]()
-        decoding = next((job._decoding for job in jobs if job._decoding), None)
-        decoding = decoding or Decoding(first._generator, first._sampling)
+        batch = next((job._batch for job in jobs if job._batch), None)
+        batch = batch or ContinuousBatch(first._generator, first._sampling)
         for job in jobs:
-            job._decoding = decoding
-        # A turn ends early once prompts have been read: that is dear, and first tokens should not wait.
+            job._batch = batch
+        # A turn ends early after a prefill: that is costly, and first tokens should not wait.
         while len(work) < STEPS_A_TURN and not any(one.rows for one in work):
-            if not (shares := [job._share for job in jobs if job._share.waiting or job._share.running]):
+            if not (queues := [job._queue for job in jobs if job._queue.waiting or job._queue.running]):
                 break
-            work.append(Work(first._name, *decoding.step(shares)))
+            work.append(Work(first._name, *batch.step(queues)))
         for job in jobs:
             job._report()
         return work
@@ -92,7 +100,7 @@ class WritingJob(Job):
     def end(self, refusal: Refusal | None = None) -> None:
         super().end(refusal)
         for choice in self._choices:
-            choice.draft.finished = True
+            choice.output.finished = True
 
     @abstractmethod
     def _content(self, choice: Choice, text: str, is_first: bool) -> dict[str, Any]: ...
@@ -105,7 +113,7 @@ class WritingJob(Job):
                 del self._unfinished[index]
         if self._unfinished:
             return
-        written = sum(len(choice.draft.ids) for choice in self._choices)
+        written = sum(len(choice.output.ids) for choice in self._choices)
         usage = {
             "prompt_tokens": self._prompt_tokens,
             "completion_tokens": written,
@@ -134,7 +142,7 @@ class WritingJob(Job):
         self.outbox.append(event(json.dumps(piece).encode()))
 
 
-class CompletionJob(WritingJob):
+class CompletionJob(GenerationJob):
     """As in `generate`, a model that was taught to chat answers the prompt, and any other continues it."""
 
     id_prefix, objects = "cmpl-", ("text_completion", "text_completion")
@@ -151,13 +159,15 @@ class CompletionJob(WritingJob):
         if model.chat and not all(map(str.strip, texts)):
             raise Refusal(400, "This model answers, so a prompt cannot be empty.", "invalid_value", "prompt")
         encode = chat.prompt_ids if model.chat else chat.plain_ids
-        super().__init__(catalogue, request, [Draft(0, ids) for ids in encode(model.tokenizer, texts)])
+        super().__init__(
+            catalogue, request, [PartialOutput(0, ids) for ids in encode(model.tokenizer, texts)]
+        )
 
     def _content(self, choice: Choice, text: str, is_first: bool) -> dict[str, Any]:
         return {"text": text}
 
 
-class ChatJob(WritingJob):
+class ChatJob(GenerationJob):
     id_prefix, objects = "chatcmpl-", ("chat.completion", "chat.completion.chunk")
 
     def __init__(self, catalogue: Catalogue, body: bytes) -> None:
@@ -168,18 +178,18 @@ class ChatJob(WritingJob):
             message = "'max_tokens' and 'max_completion_tokens' differ. Send one."
             raise Refusal(400, message, "invalid_value", "max_tokens")
         request.max_tokens = request.max_tokens or request.max_completion_tokens
-        draft = Draft(0, _conversation_ids(model.tokenizer, request.messages, request.context))
-        draft.margin = model.abstention_margin if request.context.strip() else None
+        output = PartialOutput(0, _conversation_ids(model.tokenizer, request.messages, request.context))
+        output.margin = model.abstention_margin if request.context.strip() else None
         if (wanted := request.response_format) and wanted.type == "json_schema":
             if not wanted.json_schema or request.no_repeat:
                 message = "A 'response_format' of this type needs 'json_schema', and rules out 'no_repeat'."
                 raise Refusal(400, message, "invalid_value", "response_format")
-            draft.allowed = Constraint.of(wanted.json_schema.body, model.tokenizer)
-        super().__init__(catalogue, request, [draft])
+            output.allowed = Constraint.of(wanted.json_schema.body, model.tokenizer)
+        super().__init__(catalogue, request, [output])
 
     def _content(self, choice: Choice, text: str, is_first: bool) -> dict[str, Any]:
         message: dict[str, Any] = {"role": "assistant", "refusal": None} if is_first else {}
-        message |= {"content": None, "refusal": ABSTENTION} if choice.draft.abstained else {"content": text}
+        message |= {"content": None, "refusal": ABSTENTION} if choice.output.abstained else {"content": text}
         return {"delta" if self.is_stream else "message": message}
 
 

@@ -1,4 +1,4 @@
-"""Replies that fit a JSON schema, for schemas that few enough replies fit to list them all."""
+"""Constrained decoding to a JSON schema, for schemas with few enough values to list them all."""
 
 import json
 import math
@@ -31,7 +31,7 @@ class Constraint:
 
     @classmethod
     def of(cls, schema: dict[str, Any], tokenizer: BytePairTokenizer) -> "Constraint":
-        texts = [f" {text}" for text in spellings(schema)]  # The template has a blank before an answer.
+        texts = [f" {text}" for text in fitting_values(schema)]  # The template has a blank before an answer.
         replies = [ids[1:].tolist() for ids in plain_ids(tokenizer, texts)]
         if list(map(tokenizer.decode, replies)) != texts:
             raise _refusal("this model's tokenizer cannot spell them")
@@ -41,7 +41,7 @@ class Constraint:
         return [reply[len(ids)] for reply in self.replies if reply[: len(ids)] == ids]
 
 
-def spellings(schema: Any) -> list[str]:
+def fitting_values(schema: Any) -> list[str]:
     """The JSON of every value that fits, with all of an object's properties present."""
     if not isinstance(schema, dict):
         raise _refusal("a part of it is not an object")
@@ -56,7 +56,8 @@ def spellings(schema: Any) -> list[str]:
             return ["true", "false"]
         case {"type": "object", "properties": dict(properties)}:
             members = [
-                [f"{_json(name)}: {text}" for text in spellings(part)] for name, part in properties.items()
+                [f"{_json(name)}: {text}" for text in fitting_values(part)]
+                for name, part in properties.items()
             ]
             if math.prod(map(len, members)) * sum(max(map(len, one)) for one in members) > MAX_CHARACTERS:
                 raise _refusal("too many replies fit it")

@@ -10,7 +10,7 @@ from amxsmall.serve.messages import Refusal, Work
 TURN = 1 << 14
 
 
-class Job(ABC):
+class ScheduledJob(ABC):
     key: Hashable
     cost: int  # Of all that is left to do.
     step_cost: int  # Of the least that it can do in a turn.

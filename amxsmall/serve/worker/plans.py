@@ -23,17 +23,17 @@ Named = list[tuple[str | None, str]]  # For each model, the field for its answer
 
 
 @dataclass
-class Plan:
+class RequestPlan:
     chain: Chain
     models: list[str]  # The served name of each that the chain has.
     key: str  # Requests with the same one can share a batch.
     is_strict: bool = True
     filters: bool = False
-    room: int = TURN  # The work of one turn, which follows the speed of its last.
+    room: int = TURN  # How much work fits in a turn, adapted to the speed of the last.
 
 
 @lru_cache(maxsize=64)
-def predict_plan(catalogue: Catalogue, settings: str, names: tuple[str, ...] | None) -> Plan:
+def predict_plan(catalogue: Catalogue, settings: str, names: tuple[str, ...] | None) -> RequestPlan:
     """`names` are those of the rows' fields, which is all that stages need know of them. None is no rows."""
     request = validate(PredictRequest, json.loads(settings) | {"rows": []})
     models = _named_models(catalogue, request.model)
@@ -51,16 +51,16 @@ def predict_plan(catalogue: Catalogue, settings: str, names: tuple[str, ...] | N
     pipeline = Pipeline([(field, catalogue.predictors[name]) for field, name in models], **arguments)
     chain = Chain([], None) if names is None else pipeline.settle([Row(dict.fromkeys(names), PLACE)])
     key = repr([models, arguments, [stage.reads for stage in chain.stages], chain.keep])
-    return Plan(chain, [name for _, name in models], key, request.strict, bool(request.where))
+    return RequestPlan(chain, [name for _, name in models], key, request.strict, bool(request.where))
 
 
 @lru_cache
-def embedding_plan(catalogue: Catalogue, name: str) -> Plan:
+def embedding_plan(catalogue: Catalogue, name: str) -> RequestPlan:
     catalogue.check(name, EMBEDDINGS)
     pipeline = Pipeline(
         catalogue.predictors[name], text="text", prediction=_defaults(catalogue, ["precision"])
     )
-    return Plan(pipeline.settle([Row({"text": None}, PLACE)]), [name], f"{EMBEDDINGS} {name}")
+    return RequestPlan(pipeline.settle([Row({"text": None}, PLACE)]), [name], f"{EMBEDDINGS} {name}")
 
 
 def _defaults(catalogue: Catalogue, names: Container[str]) -> dict[str, Any]:

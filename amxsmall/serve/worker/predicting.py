@@ -15,10 +15,10 @@ from amxsmall.rows.fields import dotted_names
 from amxsmall.rows.row import Row
 from amxsmall.rows.writer import OutputFormat, as_json
 from amxsmall.serve.messages import Refusal, Work
-from amxsmall.serve.worker.bodies import in_request_terms, load, parse, settings_of, spelt_items, validate
+from amxsmall.serve.worker.bodies import in_request_terms, load, parse, raw_items, settings_of, validate
 from amxsmall.serve.worker.catalogue import Catalogue
-from amxsmall.serve.worker.job import TURN, Job
-from amxsmall.serve.worker.plans import PLACE, Plan, embedding_plan, predict_plan
+from amxsmall.serve.worker.job import TURN, ScheduledJob
+from amxsmall.serve.worker.plans import PLACE, RequestPlan, embedding_plan, predict_plan
 from amxsmall.serve.worker.schemas import EmbeddingRequest, PredictRequest
 from amxsmall.stages.prediction import Prediction
 from amxsmall.stages.stage import RowBatch
@@ -31,11 +31,11 @@ TURN_SECONDS, LARGEST_TURN = 0.04, 8 * TURN  # A fast model takes more at once, 
 JSON_LINES = OutputFormat("jsonl")
 
 
-class RowsJob(Job):
-    """`sources` is each row's JSON. Without `rows`, they wait as that, in a fraction of the memory."""
+class RowsJob(ScheduledJob):
+    """`sources` is each row's JSON. Without `rows`, it is parsed a turn at a time, to save memory."""
 
     def __init__(
-        self, catalogue: Catalogue, plan: Plan, sources: list[str], rows: list[dict[str, Any]] | None
+        self, catalogue: Catalogue, plan: RequestPlan, sources: list[str], rows: list[dict[str, Any]] | None
     ) -> None:
         super().__init__()
         self._plan, self.key, self._sources, self._rows = plan, plan.key, sources, rows
@@ -118,7 +118,7 @@ class PredictJob(RowsJob):
         plan = planned(catalogue, settings, _field_names(rows[:SAMPLE_ROWS]) if rows else None)
         self._left_out: dict[str, list[Any]] = {"dropped": []} if plan.filters else {}
         self._left_out |= {} if plan.is_strict else {"rejects": []}
-        super().__init__(catalogue, plan, spelt_items(text, "rows"), rows if is_small else None)
+        super().__init__(catalogue, plan, raw_items(text, "rows"), rows if is_small else None)
 
     def _encode(self, batch: RowBatch, positions: range) -> bytes:
         shift = self._next - positions.start

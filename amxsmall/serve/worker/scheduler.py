@@ -1,4 +1,4 @@
-"""Whose turn it is. A batch is whatever has arrived when a turn begins, so no request waits for company."""
+"""The scheduler, with dynamic batching: a batch is whatever has arrived, so no request waits for more."""
 
 import logging
 import math
@@ -15,20 +15,20 @@ from amxsmall.serve.messages import (
     PREDICT,
     Call,
     Cancel,
-    Progress,
     Refusal,
     Reply,
+    TurnReport,
     Work,
 )
 from amxsmall.serve.worker.bodies import in_request_terms
 from amxsmall.serve.worker.catalogue import Catalogue
 from amxsmall.serve.worker.completing import ChatJob, CompletionJob
-from amxsmall.serve.worker.job import TURN, Job
+from amxsmall.serve.worker.job import TURN, ScheduledJob
 from amxsmall.serve.worker.predicting import EmbeddingJob, PredictJob
 
 log = logging.getLogger(__name__)
 
-JOBS: dict[str, Callable[[Catalogue, bytes], Job]] = {
+JOBS: dict[str, Callable[[Catalogue, bytes], ScheduledJob]] = {
     PREDICT: PredictJob,
     EMBEDDINGS: EmbeddingJob,
     CHAT: ChatJob,
@@ -47,10 +47,10 @@ class Scheduler:
         self,
         catalogue: Catalogue,
         arrivals: Callable[[], Iterable[Call | Cancel]],
-        send: Callable[[Progress], None],
+        send: Callable[[TurnReport], None],
     ) -> None:
         self._catalogue, self._arrivals, self._send = catalogue, arrivals, send
-        self._jobs: dict[int, Job] = {}
+        self._jobs: dict[int, ScheduledJob] = {}
         self._is_shortest_next = True
 
     def take(self, message: Call | Cancel) -> None:
@@ -62,7 +62,7 @@ class Scheduler:
             self._jobs[message.id] = JOBS[message.endpoint](self._catalogue, message.body)
         except Exception as error:
             refusal = _refusal(error)
-            self._send(Progress([Reply(message.id, refusal.status, refusal.body)], []))
+            self._send(TurnReport([Reply(message.id, refusal.status, refusal.body)], []))
 
     def run(self) -> None:
         """Until no job is left."""
@@ -81,9 +81,9 @@ class Scheduler:
         first = waiting[0]
         mates = [first] if first.step_cost > TURN else [job for job in waiting if job.key == first.key]
         work = self._advance(mates)
-        self._send(Progress(self._replies(), work))
+        self._send(TurnReport(self._replies(), work))
 
-    def _advance(self, jobs: list[Job]) -> list[Work]:
+    def _advance(self, jobs: list[ScheduledJob]) -> list[Work]:
         first = jobs[0]
         try:
             with pausing(partial(self._interleave, first) if first.step_cost > TURN else None):
@@ -96,7 +96,7 @@ class Scheduler:
             first.end(_refusal(error))
             return []
 
-    def _interleave(self, job: Job) -> None:
+    def _interleave(self, job: ScheduledJob) -> None:
         """A text is not cut into turns. So between its batches, much shorter work gets a turn."""
         self._turn(job.step_cost / 2)
         if job.is_done:

@@ -12,7 +12,7 @@ MAX_CHOICES = 64
 FAIL_FAST = Field(fail_fast=True)  # Or a million bad items would make a million errors.
 Strings = Annotated[list[str], FAIL_FAST]
 Count = Annotated[int, Field(ge=1, lt=1 << 31)]
-Share = Annotated[float, Field(ge=0, le=1)]
+ChoiceQueue = Annotated[float, Field(ge=0, le=1)]
 Stop = Annotated[str, Field(min_length=1, max_length=256)]
 
 # We have none of these parameters of OpenAI's. Many clients always send them, with these values, which ask
@@ -80,7 +80,7 @@ class Request(Strict):
     model: str
 
 
-class Rows(Request):
+class RowsRequest(Request):
     """Each setting but `strict` is the flag of `amxsmall run`."""
 
     bulk = ("rows",)
@@ -96,8 +96,8 @@ class Rows(Request):
 
 
 _OPTION_FIELDS: dict[str, Any] = {name: (kind | None, None) for name, kind in OPTIONS.items()}
-PredictRequest: type[Rows] = create_model(
-    "PredictRequest", __base__=Rows, __doc__=Rows.__doc__, **_OPTION_FIELDS
+PredictRequest: type[RowsRequest] = create_model(
+    "PredictRequest", __base__=RowsRequest, __doc__=RowsRequest.__doc__, **_OPTION_FIELDS
 )
 
 
@@ -113,12 +113,12 @@ class StreamOptions(Strict):
     include_usage: bool = False
 
 
-class Writing(Request):
+class GenerationRequest(Request):
     max_tokens: Count | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
-    top_p: Share | None = None
+    top_p: ChoiceQueue | None = None
     top_k: Count | None = None
-    min_p: Share | None = None
+    min_p: ChoiceQueue | None = None
     no_repeat: Count | None = None
     seed: int | None = None
     n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
@@ -128,7 +128,7 @@ class Writing(Request):
     user: str | None = None
 
 
-class CompletionRequest(Writing):
+class CompletionRequest(GenerationRequest):
     bulk = ("prompt",)
     prompt: str | Annotated[Strings, Field(min_length=1)] = Field(description="Text, and not token ids.")
 
@@ -162,7 +162,7 @@ class ResponseFormat(Strict):
     json_schema: NamedSchema | None = None
 
 
-class ChatRequest(Writing):
+class ChatRequest(GenerationRequest):
     bulk = ("messages", "context")
     messages: Annotated[list[Message], FAIL_FAST, Field(min_length=1)]
     context: str = Field("", description="A passage to answer from. With one, the model may abstain.")

@@ -1,11 +1,11 @@
-"""Requests of every kind, made before the first client's, so that no client waits for the compiler."""
+"""Warm-up: requests of every kind before the first client's, so that no client waits for the compiler."""
 
 import json
 from collections.abc import Iterator
 from typing import Any, Literal, get_args, get_origin
 
 from amxsmall.errors import AmxsmallError
-from amxsmall.serve.messages import COMPLETIONS, EMBEDDINGS, PREDICT, Call, Progress
+from amxsmall.serve.messages import COMPLETIONS, EMBEDDINGS, PREDICT, Call, TurnReport
 from amxsmall.serve.worker.catalogue import Catalogue
 from amxsmall.serve.worker.scheduler import Scheduler
 from amxsmall.serve.worker.schemas import OPTIONS
@@ -16,8 +16,8 @@ LONG = f"{SHORT}\n" * 100  # More than one chunk, and more than one piece of a p
 
 
 def warm(catalogue: Catalogue) -> None:
-    def check(progress: Progress) -> None:
-        if any(reply.status >= 500 for reply in progress.replies):
+    def check(report: TurnReport) -> None:
+        if any(reply.status >= 500 for reply in report.replies):
             raise AmxsmallError(f"The model {fields['model']!r} failed on a first text, as shown above.")
 
     scheduler = Scheduler(catalogue, list, check)

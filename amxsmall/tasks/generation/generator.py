@@ -9,7 +9,7 @@ from amxsmall.errors import DataError, UsageError
 from amxsmall.kernels import backend
 from amxsmall.model import folder
 from amxsmall.model.decoding import PackedModel, check_decodable
-from amxsmall.model.generation import Draft, write
+from amxsmall.model.generation import PartialOutput, decode_steps
 from amxsmall.model.language import TASK, LanguageModel
 from amxsmall.model.sampling import Sampling
 from amxsmall.tasks.answering.answers import as_examples
@@ -67,10 +67,10 @@ class Generator:
         """All that is known of each answer. Without `abstain` every prompt gets its best answer, and the
         leads then tell what any margin would have done."""
         done = {
-            draft.number: _completion(self.model, draft)
-            for drafts in self._write(prompts, context, abstain, settings)
-            for draft in drafts
-            if draft.finished
+            output.number: _completion(self.model, output)
+            for outputs in self._decode(prompts, context, abstain, settings)
+            for output in outputs
+            if output.finished
         }
         return [done[number] for number in range(len(done))]
 
@@ -78,7 +78,7 @@ class Generator:
         self, prompt: str, context: str | None = None, *, abstain: bool = True, **settings: Any
     ) -> "Stream":
         """The answer in pieces as it is written. An abstention has none."""
-        return Stream(self.model, self._write([prompt], context, abstain, settings))
+        return Stream(self.model, self._decode([prompt], context, abstain, settings))
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None, **settings: Any) -> dict[str, Any]:
         """What `amxsmall eval --json` prints: SQuAD's scores for (context, question) rows, and two rates."""
@@ -89,22 +89,22 @@ class Generator:
         done, given = attempts(self, prompts, passages, **settings)
         return with_generation_scores(scores_with_intervals(given, answers, weight_N), done, weight_N)
 
-    def _write(
+    def _decode(
         self, prompts: Any, context: Any, abstain: bool, settings: dict[str, Any]
-    ) -> Iterator[list[Draft]]:
+    ) -> Iterator[list[PartialOutput]]:
         sampling, rows = Sampling.named(settings), _checked(self.model, prompts, context)
         check("batch_size", self.batch_size, COUNT)
         key = backend.current().name, self.precision
         if key not in self._packed:
             self._packed[key] = PackedModel.pack(self.model.config, self.model.weights, self.precision)
-        drafts, slots = _drafts(self.model, rows, abstain), max(1, min(int(self.batch_size), len(rows)))
-        return write(self.model, self._packed[key], drafts, sampling, slots)
+        outputs, slots = (_outputs(self.model, rows, abstain), max(1, min(int(self.batch_size), len(rows))))
+        return decode_steps(self.model, self._packed[key], outputs, sampling, slots)
 
 
 class Stream:
     """Pieces of text that join up to what `generate` returns. `completion` is set when they have run out."""
 
-    def __init__(self, model: LanguageModel, steps: Iterator[list[Draft]]) -> None:
+    def __init__(self, model: LanguageModel, steps: Iterator[list[PartialOutput]]) -> None:
         self.completion: Completion | None = None
         self._pieces = self._spell(model, steps)
 
@@ -114,16 +114,16 @@ class Stream:
     def __next__(self) -> str:
         return next(self._pieces)
 
-    def _spell(self, model: LanguageModel, steps: Iterator[list[Draft]]) -> Iterator[str]:
+    def _spell(self, model: LanguageModel, steps: Iterator[list[PartialOutput]]) -> Iterator[str]:
         # It holds back the bytes of a character until a token completes it.
         decoder, trimming = codecs.getincrementaldecoder("utf-8")("replace"), model.chat
-        for (draft,) in steps:
-            data = b"" if draft.stopped else model.tokenizer.spelling(draft.ids[-1:])
-            piece = decoder.decode(data, final=draft.finished)
+        for (output,) in steps:
+            data = b"" if output.stopped else model.tokenizer.spelling(output.ids[-1:])
+            piece = decoder.decode(data, final=output.finished)
             if piece := piece.lstrip() if trimming else piece:
                 trimming = False
                 yield piece
-        self.completion = _completion(model, draft)
+        self.completion = _completion(model, output)
 
 
 def attempts(
@@ -158,20 +158,22 @@ def _checked(model: LanguageModel, prompts: Any, context: Any) -> list[tuple[str
     return rows
 
 
-def _drafts(model: LanguageModel, rows: list[tuple[str, str]], abstain: bool) -> Iterator[Draft]:
+def _outputs(model: LanguageModel, rows: list[tuple[str, str]], abstain: bool) -> Iterator[PartialOutput]:
     encode = chat.prompt_ids if model.chat else chat.plain_ids
     for first in range(0, len(rows), _ENCODED_AT_ONCE):
         texts = [chat.with_passage(*row) for row in rows[first : first + _ENCODED_AT_ONCE]]
         for number, ids in enumerate(encode(model.tokenizer, texts), first):
             _, passage = rows[number]
-            yield Draft(number, ids, _margin(model, passage) if abstain else None)
+            yield PartialOutput(number, ids, _margin(model, passage) if abstain else None)
 
 
 def _margin(model: LanguageModel, passage: str) -> float | None:
     return model.abstention_margin if model.chat and passage.strip() else None
 
 
-def _completion(model: LanguageModel, draft: Draft) -> Completion:
-    text = model.tokenizer.decode(draft.ids)
+def _completion(model: LanguageModel, output: PartialOutput) -> Completion:
+    text = model.tokenizer.decode(output.ids)
     text = text.lstrip() if model.chat else text  # The template puts a blank before an answer.
-    return Completion(tuple(draft.ids), text, draft.stopped, draft.abstained, draft.lead, len(draft.prompt))
+    return Completion(
+        tuple(output.ids), text, output.stopped, output.abstained, output.lead, len(output.prompt)
+    )

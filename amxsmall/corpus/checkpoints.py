@@ -1,8 +1,8 @@
-"""What a run stores about itself, and the lock that keeps other runs out.
+"""A run's manifest and checkpoints on disk, and the lock that keeps other runs out.
 
 checkpoint.json     a Manifest: which run this is, and once it has finished, its totals
 written.json        the files that finished runs, or discarded ones, have left in the output
-units-RUN/N/        for each unit that has begun: its Checkpoint, its written.json and its part files
+units-RUN/N/        for each unit that has begun: its UnitCheckpoint, its written.json and its part files
 """
 
 import errno
@@ -36,7 +36,7 @@ def new_token() -> str:
 
 
 @dataclass
-class Checkpoint:
+class UnitCheckpoint:
     """How far one unit has come."""
 
     backend: str | None = None  # Known from the first result on.
@@ -69,8 +69,8 @@ class Manifest:
     run: str = field(default_factory=new_token)
     attempt: str | None = None  # Whose workers may write.
     began_in_format: int = FORMAT_VERSION
-    done: Checkpoint | None = None  # The sum of the units, once the run has finished.
-    undivided: Checkpoint | None = None  # Format 1 had one unit, whose parts lay beside this file.
+    done: UnitCheckpoint | None = None  # The sum of the units, once the run has finished.
+    undivided: UnitCheckpoint | None = None  # Format 1 had one unit, whose parts lay beside this file.
 
     def save(self, folder: str) -> None:
         _save(folder, CHECKPOINT, {"format_version": FORMAT_VERSION, **vars(self)})
@@ -83,7 +83,7 @@ class Manifest:
             )
             if version == 1:
                 return cls._from_format_1(stored)
-            return replace(cls(**stored), done=stored["done"] and Checkpoint.from_json(stored["done"]))
+            return replace(cls(**stored), done=stored["done"] and UnitCheckpoint.from_json(stored["done"]))
 
         return _load(folder, CHECKPOINT, from_json)
 
@@ -101,7 +101,7 @@ class Manifest:
         tally = Tally.from_json(
             counts | {"rows_in": rows, "rows_out": rows, "rows_read": rows, "histograms": {}}
         )
-        unit = Checkpoint(stored["backend"], tuple(stored["position"]), stored["output"])
+        unit = UnitCheckpoint(stored["backend"], tuple(stored["position"]), stored["output"])
         unit.sizes = {f"{unit.output}.part": stored["output_bytes"], REJECTS_PART: stored["rejects_bytes"]}
         unit.seconds, unit.totals = stored["seconds"], Totals(rows, rejected, tallies=[tally])
         return cls(identity, None, "undivided", began_in_format=1, undivided=unit)
