@@ -55,7 +55,7 @@ def measure(generator: Generator, count: int, length: int, choices: list[str]) -
         steps = decode_steps(model, packed, outputs, Sampling(TURNS * STEPS, **CHOICES[name]), count)
         # The first turn, which reads the prompts, is the race's warm-up.
         seconds, G = timing.race({"turn": partial(_turn, steps)}, TURNS - 1)
-        step, tokens = (seconds["turn"] / STEPS, sum(len(output.ids) + output.stopped for output in outputs))
+        step, tokens = seconds["turn"] / STEPS, sum(len(output.ids) + output.stopped for output in outputs)
         rate, overall = tokens / (TURNS * STEPS * step), tokens / (first + (TURNS * STEPS - 1) * step)
         print(
             f"| {generator.precision} | {count} | {length} | {name} | {1e3 * first:.1f} | {1e3 * step:.2f} "

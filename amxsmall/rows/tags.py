@@ -1,4 +1,4 @@
-"""From tokens and their tags to a text and its spans."""
+"""BIO (IOB) tags: from tokens and their tags to a text and its spans."""
 
 import re
 from collections.abc import Sequence
@@ -7,9 +7,10 @@ from itertools import pairwise
 # IOB1 and IOB2 have B and I. BIOES adds E and S, which BILOU calls L and U, and BMES calls its I M.
 TAG = re.compile(r"O|([BIESLUM])(?:[-_](\S.*))?")
 # Scripts that put no blank between words: Thai, Lao, Tibetan, Burmese, Khmer, Chinese and Japanese.
-UNSPACED = re.compile(
-    "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]"
+UNSPACED_RANGES = (
+    "\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff"
 )
+UNSPACED = re.compile(f"[{UNSPACED_RANGES}]")
 
 
 def joined(tokens: Sequence[str]) -> str:

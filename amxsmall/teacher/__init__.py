@@ -1,1 +1,1 @@
-"""Getting knowledge out of a larger model."""
+"""Teachers for knowledge distillation: labels, synthetic text and states from a larger model."""

@@ -1,4 +1,4 @@
-"""Asking many questions at once, and none of them twice."""
+"""Concurrent requests to a chat teacher. A reply that is in the journal is not asked for again."""
 
 import logging
 from collections import Counter
@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from amxsmall.teacher.client import BROKEN_OFF, ChatClient, NoReply, Stopped
 from amxsmall.teacher.journal import Entry, Journal, digest
-from amxsmall.teacher.questions import BadReply, Question
+from amxsmall.teacher.questions import BadReply, ChatQuestion
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Outcome:
     reply: str | None = None
 
 
-class Teacher:
+class ChatTeacher:
     def __init__(self, client: ChatClient, journal: Journal) -> None:
         self.client, self.journal = client, journal
         self.counts: Counter[str] = Counter()  # Replies reused, and the tokens of the new ones.
@@ -35,7 +35,7 @@ class Teacher:
         settings = client.settings
         self._settings = digest([settings.temperature, settings.max_tokens, settings.extra_body])
 
-    def ask(self, questions: Sequence[Question], description: str) -> list[Outcome]:
+    def ask(self, questions: Sequence[ChatQuestion], description: str) -> list[Outcome]:
         """An outcome for each question, in order."""
         outcomes = [Outcome()] * len(questions)
         running: dict[Future[Entry], int] = {}
@@ -51,8 +51,8 @@ class Teacher:
         with bar, ThreadPoolExecutor(width) as pool:
             try:
                 for index, question in enumerate(questions):
-                    if recalled := self._recall(question):
-                        outcomes[index] = recalled
+                    if earlier := self._from_journal(question):
+                        outcomes[index] = earlier
                         self.counts["reused_replies"] += 1
                         # Or an earlier run's scattered failures, asked again, would seem to be in a row.
                         self._failures = 0
@@ -69,25 +69,25 @@ class Teacher:
                 raise
         return outcomes
 
-    def _recall(self, question: Question) -> Outcome | None:
+    def _from_journal(self, question: ChatQuestion) -> Outcome | None:
         entry = self.journal.entries.get(digest(question.name))
         if not entry or entry.reply.finish_reason == BROKEN_OFF:  # Older journals hold such replies.
             return None
-        outcome = _judge(question, entry)
+        outcome = _outcome(question, entry)
         # Other settings, such as more tokens, may mend a bad reply. The same ones would only repeat it.
         return None if outcome.problem and entry.settings != self._settings else outcome
 
-    def _fetch(self, question: Question) -> Entry:
+    def _fetch(self, question: ChatQuestion) -> Entry:
         body = self.client.settings.request_fields(question.schema) | {"messages": question.messages()}
         entry = Entry(self.client.complete(body), self._settings)
         self.journal.add(digest(question.name), entry)
         return entry
 
-    def _settle(self, question: Question, future: Future[Entry]) -> Outcome:
+    def _settle(self, question: ChatQuestion, future: Future[Entry]) -> Outcome:
         try:
             entry = future.result()
             self.counts.update(entry.reply.usage)
-            outcome = _judge(question, entry)
+            outcome = _outcome(question, entry)
         except NoReply as error:
             outcome = Outcome(problem=str(error))
         except Stopped:
@@ -98,7 +98,7 @@ class Teacher:
         return outcome
 
 
-def _judge(question: Question, entry: Entry) -> Outcome:
+def _outcome(question: ChatQuestion, entry: Entry) -> Outcome:
     try:
         return Outcome(question.answer(entry.reply), reply=entry.reply.content)
     except BadReply as error:

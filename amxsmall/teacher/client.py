@@ -18,7 +18,7 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from amxsmall import __version__
 from amxsmall.errors import UsageError
-from amxsmall.teacher.dialects import Amendments, Complaint, key_headers, was_cut
+from amxsmall.teacher.dialects import ErrorBody, RequestFixes, key_headers, was_cut
 from amxsmall.teacher.settings import KEY_VARIABLE, TeacherSettings
 
 log = logging.getLogger(__name__)
@@ -27,13 +27,13 @@ FIRST_WAIT, LONGEST_BACKOFF, LONGEST_RETRY_AFTER = 1.0, 60.0, 600.0  # Seconds.
 RATE_LIMIT_PATIENCE = 5  # Waits are so much longer after a 429: five retries then outlast a minute.
 LONGEST_SOCKET_TIMEOUT = 1e6
 MAX_REPLY_BYTES = 1 << 24
-ABOUT_ONE_REQUEST = (400, 413, 422)  # Such as a text beyond the model's context. Others may still pass.
+ABOUT_ONE_REQUEST = (400, 413, 422)  # Such as a text too long for the model. Other texts may pass.
 REFUSED = "refusal"  # Our own finish reason. The content is then what the model said in place of an answer.
 BROKEN_OFF = "error"  # OpenRouter's, in a reply with status 200.
 
 
 @dataclass(frozen=True)
-class Reply:
+class ChatReply:
     content: str
     finish_reason: str | None = None
     usage: Mapping[str, int] = field(default_factory=dict)
@@ -49,7 +49,7 @@ class Stopped(Exception):
 
 @dataclass
 class _Transient(Exception):
-    kind: str  # The user hears of each kind once.
+    kind: str  # Each kind is logged once.
     detail: str = ""
     wait: float = 0.0  # The least that the server asked for.
     affects_all: bool = False
@@ -82,7 +82,7 @@ class ChatClient:
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not re.fullmatch("[ -~]*", self._key):
             raise UsageError(f"{KEY_VARIABLE} holds a line break or a character that is not ASCII.")
-        self._amendments = Amendments(settings.extra_body)
+        self._fixes = RequestFixes(settings.extra_body)
         self._opener = build_opener(_NoRedirects)
         self._lock, self._stopping = threading.Lock(), threading.Event()
         self._not_before = 0.0
@@ -95,7 +95,7 @@ class ChatClient:
             self.stop_reason = self.stop_reason or reason
             self._stopping.set()
 
-    def complete(self, body: Mapping[str, Any]) -> Reply:
+    def complete(self, body: Mapping[str, Any]) -> ChatReply:
         retry_at = 0.0
         for attempt in range(self.settings.retries + 1):
             try:
@@ -114,8 +114,8 @@ class ChatClient:
             raise self._give_up(f"{fault.reason}, after {self.settings.retries} retries.")
         raise NoReply(fault.reason)
 
-    def _exchange(self, body: Mapping[str, Any], retry_at: float) -> Reply:
-        body = self._amendments.applied(body)
+    def _exchange(self, body: Mapping[str, Any], retry_at: float) -> ChatReply:
+        body = self._fixes.applied(body)
         while True:
             self._take_turn(retry_at)
             try:
@@ -158,25 +158,25 @@ class ChatClient:
             raise _Transient(f"the connection broke ({type(error).__name__})") from None
         if response.status >= 300:
             wait = seconds_to_wait(response.headers.get("Retry-After", ""))
-            raise self._failure(body, response.status, Complaint.parse(text), wait)
+            raise self._failure(body, response.status, ErrorBody.parse(text), wait)
         return text
 
-    def _failure(self, body: Mapping[str, Any], status: int, complaint: Complaint, wait: float) -> Exception:
-        kind, detail = f"HTTP {status}", self._excerpt(complaint.message)
+    def _failure(self, body: Mapping[str, Any], status: int, error_body: ErrorBody, wait: float) -> Exception:
+        kind, detail = f"HTTP {status}", self._excerpt(error_body.message)
         reason = f"{kind}: {detail}"
-        if status in ABOUT_ONE_REQUEST and (mended := self._amendments.mend(body, complaint)):
+        if status in ABOUT_ONE_REQUEST and (mended := self._fixes.mend(body, error_body)):
             return _Mended(mended)
-        if status in ABOUT_ONE_REQUEST and (name := complaint.refused_field):
+        if status in ABOUT_ONE_REQUEST and (name := error_body.refused_field):
             return self._give_up(f"{reason}. Leave it out with --extra-body '{json.dumps({name: None})}'.")
         # Gemini gives a wrong key a 400, and OpenAI gives an empty account a 429.
-        is_about_key = "API key not valid" in complaint.message or complaint.code == "insufficient_quota"
-        if is_about_key or status in (401, 402) or (status == 403 and not complaint.is_flagged):
+        is_about_key = "API key not valid" in error_body.message or error_body.code == "insufficient_quota"
+        if is_about_key or status in (401, 402) or (status == 403 and not error_body.is_flagged):
             return self._give_up(f"{reason}. Check the key in {KEY_VARIABLE}.")
         if status in (*ABOUT_ONE_REQUEST, 403):
             return NoReply(reason)
         if status in (408, 409, 429) or status >= 500:
-            if complaint.wait is not None:
-                wait = max(wait, complaint.wait + FIRST_WAIT)  # Gemini rounds it down.
+            if error_body.wait is not None:
+                wait = max(wait, error_body.wait + FIRST_WAIT)  # Gemini rounds it down.
             if wait > LONGEST_RETRY_AFTER:
                 return self._give_up(f"{reason}. The server asks for a wait of {wait:,.0f} s.")
             patience = RATE_LIMIT_PATIENCE if status == 429 and not wait else 1
@@ -185,15 +185,15 @@ class ChatClient:
             return self._give_up(f"HTTP {status}, a redirect. Give --endpoint the final address.")
         return self._give_up(f"{reason}. Check --endpoint and --model.")
 
-    def _read_reply(self, body: Mapping[str, Any], text: str) -> Reply:
+    def _read_reply(self, body: Mapping[str, Any], text: str) -> ChatReply:
         try:
             completion = json.loads(text)
             choice = (completion.get("choices") or [{}])[0]
             error, finish_reason = completion.get("error") or choice.get("error"), choice.get("finish_reason")
             if error or finish_reason == BROKEN_OFF:  # The status was sent before the model failed.
-                complaint = Complaint.parse(json.dumps({"error": error or "the model failed midway"}))
+                error_body = ErrorBody.parse(json.dumps({"error": error or "the model failed midway"}))
                 raise self._failure(
-                    body, complaint.code if complaint.code in range(400, 600) else 502, complaint, 0
+                    body, error_body.code if error_body.code in range(400, 600) else 502, error_body, 0
                 )
             content = choice["message"].get("content") or ""
             if refusal := choice["message"].get("refusal"):
@@ -202,7 +202,7 @@ class ChatClient:
                 content = "".join(part["text"] for part in content if part["type"] == "text")
             usage = {name: n for name, n in (completion.get("usage") or {}).items() if isinstance(n, int)}
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise _Transient("not a chat completion", self._excerpt(Complaint.parse(text).message)) from None
+            raise _Transient("not a chat completion", self._excerpt(ErrorBody.parse(text).message)) from None
         read = usage.get("prompt_tokens", 0)
         if was_cut(body["messages"], read, completion.get("system_fingerprint")):
             raise NoReply(
@@ -211,7 +211,7 @@ class ChatClient:
             )
         if len(self._key) >= 8:  # A shorter one is a placeholder such as "none", which may be a label too.
             content = content.replace(self._key, "[key]")
-        return Reply(content, finish_reason, usage)
+        return ChatReply(content, finish_reason, usage)
 
     def _excerpt(self, text: str) -> str:
         """What a server said, fit to print. Some quote the key that they refuse."""
@@ -249,7 +249,7 @@ def seconds_to_wait(retry_after: str) -> float:
 
 
 def _read_body(response: Any, deadline: float) -> bytes:
-    """A socket's timeout starts afresh with each byte, so it alone would never end a trickle."""
+    """A socket's timeout starts again with each byte, so a very slow reply needs a deadline too."""
     data = bytearray()
     while piece := response.read1(1 << 16):
         data += piece

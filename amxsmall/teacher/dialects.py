@@ -1,4 +1,4 @@
-"""Where real servers depart from the plain protocol: in their errors, their keys and what they take."""
+"""Where real servers depart from OpenAI's protocol: in their errors, their keys and what they take."""
 
 import json
 import logging
@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from amxsmall.rows.tags import UNSPACED_RANGES
+
 log = logging.getLogger(__name__)
 
-# No tokenizer spends less than a token on a word, or on three characters of Chinese, Japanese or Thai.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff"
-_WORD = re.compile(f"[{_UNSPACED}]{{1,3}}|[^\\s{_UNSPACED}]+")
+# No tokenizer spends less than a token on a word, or on three characters of a script without blanks.
+_WORD = re.compile(f"[{UNSPACED_RANGES}]{{1,3}}|[^\\s{UNSPACED_RANGES}]+")
 _FLAGGED = "flagged|^Request blocked: "  # OpenRouter's moderation, and its guardrails.
 SMALLEST_CONTEXT = 256  # A lower count of a prompt's tokens is a placeholder, and no sign of a cut.
 # Ollama cuts a prompt to its whole context or, in newer releases, to 2 tokens over half of it.
@@ -22,7 +23,7 @@ OLLAMA_CUTS = {cut for context in (2048 << n for n in range(8)) for cut in (cont
 
 
 @dataclass(frozen=True)
-class Complaint:
+class ErrorBody:
     """An error that a server sent."""
 
     message: str
@@ -54,7 +55,7 @@ class Complaint:
         return self.parameter if is_refused or self.parameter == "response_format" else None
 
 
-class Amendments:
+class RequestFixes:
     """Changes to our own defaults that a server has asked for. Shared by threads."""
 
     def __init__(self, users_fields: Mapping[str, Any]) -> None:
@@ -69,10 +70,10 @@ class Amendments:
             fields["response_format"] = _without_enums(fields["response_format"])
         return fields
 
-    def mend(self, body: Mapping[str, Any], complaint: Complaint) -> dict[str, Any] | None:
+    def mend(self, body: Mapping[str, Any], error_body: ErrorBody) -> dict[str, Any] | None:
         """The request to send in place of one that was refused, if another could pass."""
         ours = body.keys() - self._users_fields.keys()
-        refused, message = complaint.refused_field, complaint.message
+        refused, message = error_body.refused_field, error_body.message
         context = re.search(r"maximum context length is (\d+) tokens", message)
         if refused == "max_tokens" and refused in ours and "max_completion_tokens" in body:
             self._renamed[refused] = None
@@ -102,7 +103,7 @@ class Amendments:
 
 
 def key_headers(url: str, key: str) -> dict[str, str]:
-    """Azure takes a bearer token for one of Entra ID's, which are JWTs, and wants a key in its own header."""
+    """Azure reads a bearer token as an Entra ID JWT, so a plain key must also go in its `api-key` header."""
     headers, parts = {"Authorization": f"Bearer {key}"}, urlsplit(url)
     is_azure = (
         (parts.hostname or "").endswith((".azure.com", ".azure.us", ".azure.cn"))

@@ -1,4 +1,4 @@
-"""Every reply that was paid for, on disk from the moment it arrives."""
+"""The journal: a cache of the teacher's replies on disk, so that a resumed run pays for none twice."""
 
 import hashlib
 import json
@@ -10,14 +10,14 @@ from typing import IO, Any, NamedTuple
 
 from amxsmall.corpus.checkpoints import refuse_newer
 from amxsmall.errors import UsageError
-from amxsmall.teacher.client import Reply
+from amxsmall.teacher.client import ChatReply
 
 FORMAT_VERSION = 1  # Also covers what goes into each digest.
 
 
 class Entry(NamedTuple):
-    reply: Reply
-    settings: str  # A digest of those that it was asked with.
+    reply: ChatReply
+    settings: str  # A digest of the settings that it was asked with.
 
 
 def digest(value: Any) -> str:
@@ -27,14 +27,16 @@ def digest(value: Any) -> str:
 class Journal:
     """JSON Lines: the run's identity, then a reply a line. The caller holds the folder's lock.
 
-    The identity is whatever makes this another job if it changes, so that its rows must go elsewhere.
+    `identity` holds all that defines the job. Replies are not reused if any of it has changed.
     """
 
     def __init__(self, path: Path, identity: dict[str, Any], restart: bool) -> None:
         header = {"format_version": FORMAT_VERSION} | {name: digest(part) for name, part in identity.items()}
         stored_header, records = ({}, []) if restart or not path.exists() else _read(path)
         self.entries = {
-            record["question"]: Entry(Reply(record["content"], record["finish_reason"]), record["settings"])
+            record["question"]: Entry(
+                ChatReply(record["content"], record["finish_reason"]), record["settings"]
+            )
             for record in records
         }
         changed = [name for name in header if stored_header.get(name) != header[name]]

@@ -1,4 +1,4 @@
-"""Have a teacher label a sample of a corpus."""
+"""Pseudo-labelling: a language model on a server labels a sample of a corpus."""
 
 import logging
 from collections import Counter
@@ -14,8 +14,8 @@ from amxsmall.rows.fields import TEXT_FIELDS, choose_field, text_of
 from amxsmall.rows.reader import Reject, Row, read_rows
 from amxsmall.rows.row import split_place
 from amxsmall.teacher.guidance import LABEL_FIELDS, files_among, read_examples, read_names, read_texts
-from amxsmall.teacher.harvest import TeacherRows, harvesting
-from amxsmall.teacher.questions import Question
+from amxsmall.teacher.output import TeacherOutput, open_chat_output
+from amxsmall.teacher.questions import ChatQuestion
 from amxsmall.teacher.sampling import Candidate, Student, draw_sample, least_certain
 from amxsmall.teacher.schemes import ManyLabels, OneLabel, Scheme, Spans
 from amxsmall.teacher.settings import Labelling, TeacherSettings
@@ -40,24 +40,24 @@ def label_corpus(
         "--uncertain": fingerprint,
     }
     files = [*inputs, *job.exclude, *files_among(job.labels, job.spans), *filter(None, [job.examples])]
-    with harvesting(output, files, settings, identity) as harvest:
-        sample, skipped = choose_sample(inputs, job, student, harvest)
+    with open_chat_output(output, files, settings, identity) as out:
+        sample, skipped = choose_sample(inputs, job, student, out)
         prompt, schema = scheme.prompt(job.instructions), scheme.schema()
         shown = [({"text": text}, reply) for text, reply in examples]
         questions = [
-            Question(text, prompt, {"text": text}, schema, partial(scheme.answer, text), shown)
+            ChatQuestion(text, prompt, {"text": text}, schema, partial(scheme.answer, text), shown)
             for text, _ in sample
         ]
-        harvest.label_counts.update(dict.fromkeys(scheme.labels, 0))
-        for (text, place), outcome in zip(sample, harvest.teacher.ask(questions, "labels"), strict=True):
+        out.label_counts.update(dict.fromkeys(scheme.labels, 0))
+        for (text, place), outcome in zip(sample, out.teacher.ask(questions, "labels"), strict=True):
             if outcome.problem:
-                harvest.reject(**file_and_line(place), reason=outcome.problem, text=text, reply=outcome.reply)
+                out.reject(**file_and_line(place), reason=outcome.problem, text=text, reply=outcome.reply)
             elif outcome.answer is not None:
-                harvest.keep(
+                out.keep(
                     {"text": text, scheme.field: outcome.answer, **file_and_line(place)}, "model-labelled"
                 )
-                harvest.label_counts.update(scheme.labels_in(outcome.answer))
-        return harvest.finish(len(sample), skipped=dict(skipped))
+                out.label_counts.update(scheme.labels_in(outcome.answer))
+        return out.finish(len(sample), skipped=dict(skipped))
 
 
 def _scheme(job: Labelling) -> Scheme:
@@ -85,12 +85,12 @@ def load_student(name: str) -> tuple[Student, str]:
 
 
 def choose_sample(
-    inputs: Sequence[str], job: Labelling, student: Student | None, harvest: TeacherRows
+    inputs: Sequence[str], job: Labelling, student: Student | None, out: TeacherOutput
 ) -> tuple[list[Candidate], Counter[str]]:
     """The texts to label, and how many rows were left out for each reason."""
     skipped = Counter(blank=0, too_long=0, excluded=0)
     size = max(job.pool, job.rows) if student else job.rows
-    sample = draw_sample(_candidates(inputs, job, harvest, skipped), size, job.seed)
+    sample = draw_sample(_candidates(inputs, job, out, skipped), size, job.seed)
     if not sample:
         counts = ", ".join(f"{count:,} {why.replace('_', ' ')}" for why, count in skipped.items())
         raise DataError(f"No row is left to label ({counts}).")
@@ -103,7 +103,7 @@ def choose_sample(
 
 
 def _candidates(
-    inputs: Sequence[str], job: Labelling, harvest: TeacherRows, skipped: Counter[str]
+    inputs: Sequence[str], job: Labelling, out: TeacherOutput, skipped: Counter[str]
 ) -> Iterator[Candidate]:
     excluded = {text for path in job.exclude for text in read_texts(path)}
     rows = read_rows(inputs, job.reading)
@@ -119,7 +119,7 @@ def _candidates(
                 raise DataError(row.reason)
             text, has_text = text_of(row.fields, name), True
         except DataError as error:
-            harvest.reject(**file_and_line(row.place), reason=str(error))
+            out.reject(**file_and_line(row.place), reason=str(error))
             problem = problem or f"{row.place}: {error}."
             continue
         if not text or text.isspace():

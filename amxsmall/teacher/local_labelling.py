@@ -1,4 +1,4 @@
-"""Have a model from the hub label a sample of a corpus, on this machine's cores."""
+"""Pseudo-labelling with a model from the Hugging Face hub, on this machine's cores."""
 
 import json
 import time
@@ -12,11 +12,11 @@ from tqdm import tqdm
 from amxsmall.corpus.cores import usable_cores
 from amxsmall.errors import UsageError
 from amxsmall.model.chunks import batch_by_size
-from amxsmall.teacher.client import Reply
-from amxsmall.teacher.harvest import TeacherRows, journal_and_rejects
+from amxsmall.teacher.client import ChatReply
 from amxsmall.teacher.hub.heads import TaskTeacher
 from amxsmall.teacher.journal import Entry, Journal, digest
 from amxsmall.teacher.labelling import choose_sample, file_and_line, load_student
+from amxsmall.teacher.output import TeacherOutput, journal_and_rejects
 from amxsmall.teacher.settings import Labelling
 
 BATCH_CHARACTERS = 8000  # About a second's work for BERT-base, and so the most that a kill can lose.
@@ -38,8 +38,8 @@ def label_locally(
         raise UsageError(f"--multi-label goes with a classifier, and {name} is a tagger.")
     identity = {"--teacher": teacher.fingerprint()}
     with journal_and_rejects(output, [*inputs, *job.exclude], identity, restart) as (journal, rejects):
-        rows = TeacherRows(name, output, rejects)
-        sample, skipped = choose_sample(inputs, job, student, rows)
+        out = TeacherOutput(name, output, rejects)
+        sample, skipped = choose_sample(inputs, job, student, out)
         # Each entry is a batch of texts' digests and answers, so another sample can reuse them.
         known = {
             key: answer
@@ -52,9 +52,9 @@ def label_locally(
         seconds = time.perf_counter() - began
         for text, place in sample:
             answer = known[digest(text)]
-            rows.keep({"text": text, **answer, **file_and_line(place)}, "model-labelled")
-            rows.label_counts.update(_labels_in(answer))
-        return rows.finish(
+            out.keep({"text": text, **answer, **file_and_line(place)}, "model-labelled")
+            out.label_counts.update(_labels_in(answer))
+        return out.finish(
             len(sample),
             reused_rows=len(sample) - len(unread),
             words=sum(len(text.split()) for text in unread),
@@ -69,7 +69,7 @@ def _answer_all(teacher: TaskTeacher, texts: Sequence[str], journal: Journal, wo
     def answer(numbers: np.ndarray) -> list[tuple[str, Any]]:
         batch = [texts[number] for number in numbers]
         pairs = list(zip(map(digest, batch), teacher.answer(batch), strict=True))
-        journal.add(digest(batch), Entry(Reply(json.dumps(pairs), "stop"), ""))
+        journal.add(digest(batch), Entry(ChatReply(json.dumps(pairs), "stop"), ""))
         return pairs
 
     answers: dict[str, Any] = {}

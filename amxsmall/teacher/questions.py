@@ -1,4 +1,4 @@
-"""Putting a question into messages, and finding the JSON in its reply."""
+"""A teacher's prompt as chat messages, with few-shot examples, and finding the JSON in its reply."""
 
 import json
 import re
@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from amxsmall.rows.fields import whole_characters
-from amxsmall.teacher.client import REFUSED, Reply
+from amxsmall.teacher.client import REFUSED, ChatReply
 
-STRING = {"type": "string"}
+STRING_SCHEMA = {"type": "string"}
 CUT_SHORT = {
     "length": "the reply was cut off; raise --max-tokens, or the server's context",
     "content_filter": "the server's content filter stopped the reply",
@@ -22,7 +22,7 @@ class BadReply(Exception):
 
 
 @dataclass(frozen=True)
-class Question:
+class ChatQuestion:
     name: Any  # What a resumed run knows it by. Any JSON.
     system: str
     data: Any
@@ -36,7 +36,7 @@ class Question:
             turns += [("user", quoted(data)), ("assistant", quoted(reply))]
         return [{"role": role, "content": text} for role, text in [*turns, ("user", quoted(self.data))]]
 
-    def answer(self, reply: Reply) -> Any:
+    def answer(self, reply: ChatReply) -> Any:
         if reason := CUT_SHORT.get(str(reply.finish_reason)):
             raise BadReply(reason)
         if reply.finish_reason == REFUSED:

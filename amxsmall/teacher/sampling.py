@@ -1,4 +1,4 @@
-"""Choosing the texts that are worth a label."""
+"""Choosing texts to label: a uniform sample, or uncertainty sampling for active learning."""
 
 import hashlib
 import heapq
@@ -21,8 +21,8 @@ class Student(Protocol):
 def draw_sample(candidates: Iterable[Candidate], size: int, seed: int) -> list[Candidate]:
     """A uniform sample of the distinct texts, in random order, in one pass that holds only the sample.
 
-    It is the texts with the highest hashes. So the order of the rows does not matter, a larger sample
-    begins with the smaller one, and a corpus that has grown keeps most of its sample.
+    It keeps the texts with the highest hashes (a bottom-k sketch). So the order of the rows does not matter,
+    a larger sample begins with the smaller one, and a corpus that has grown keeps most of its sample.
     """
     salt = f"{seed}:".encode()
     heap: list[tuple[bytes, Candidate]] = []

@@ -1,11 +1,11 @@
-"""The three kinds of labelling: how each is asked for, and what counts as an answer."""
+"""Prompts and JSON schemas for the three kinds of labelling: one label, many labels and spans."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from amxsmall.rows.fields import fold
-from amxsmall.teacher.questions import STRING, BadReply, array_of, list_in, object_of, text_in
+from amxsmall.teacher.questions import STRING_SCHEMA, BadReply, array_of, list_in, object_of, text_in
 from amxsmall.teacher.spans import locate_spans
 
 
@@ -44,7 +44,7 @@ class Scheme(ABC):
         return answer
 
     def _one_of(self) -> dict[str, Any]:
-        return STRING | {"enum": list(self.labels)}
+        return STRING_SCHEMA | {"enum": list(self.labels)}
 
     def _known(self, said: Any) -> str:
         """The label as the user spelt it. A sentence that merely holds one may be denying it."""
@@ -96,7 +96,7 @@ class Spans(Scheme):
     )
 
     def schema(self) -> dict[str, Any]:
-        return object_of(spans=array_of(object_of(text=STRING, label=self._one_of())))
+        return object_of(spans=array_of(object_of(text=STRING_SCHEMA, label=self._one_of())))
 
     def answer(self, text: str, reply: Any) -> list[dict[str, Any]]:
         spans = list_in(reply, "spans")

@@ -24,6 +24,7 @@ MOST_FEATURES = WORD_BYTES * (2 + len(GRAM_SIZES) * MOST_SYMBOLS // 2)
 
 # The first two kinds are written without blanks, and their value is the length of a word.
 _IDEOGRAPH, _UNSPACED, _LETTER, _SIGN, _BLANK = range(2, 7)
+# Stored models hash the words that this list gives, so it cannot follow the wider one in rows/tags.py.
 _UNSPACED_SCRIPTS = ("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 _SEED, _GRAM_SEED = np.uint64(0x243F6A8885A308D3), np.uint64(0x13198A2E03707344)
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)

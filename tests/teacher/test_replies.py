@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from amxsmall.teacher.client import Reply
-from amxsmall.teacher.questions import BadReply, Question, quoted
+from amxsmall.teacher.client import ChatReply
+from amxsmall.teacher.questions import BadReply, ChatQuestion, quoted
 from amxsmall.teacher.schemes import ManyLabels, OneLabel, Spans
 from amxsmall.teacher.spans import locate_spans
 
@@ -17,7 +17,7 @@ LABELS = dict.fromkeys(["Spam", "not spam", "1"], "")
 
 
 def answer(kind, content, text="Ann"):
-    return Question("", "", "", {}, partial(kind(LABELS).answer, text)).answer(Reply(content, "stop"))
+    return ChatQuestion("", "", "", {}, partial(kind(LABELS).answer, text)).answer(ChatReply(content, "stop"))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from amxsmall.rows.reader import read_rows
-from amxsmall.teacher.synthesis import FRUITLESS_TRIES
+from amxsmall.teacher.synthesis import EMPTY_TRIES
 from tests.teacher.server import read_jsonl, read_rejects
 
 TREE = "synthesize --topics cards,loans --breadth 2 --depth 2"
@@ -52,10 +52,8 @@ def test_a_teacher_that_repeats_itself_is_given_up_on(command, server):
     Path("shown.csv").write_text("text,label\nshown,yes\n")
     Path("topics.csv").write_text("topic,description\ncards,Debit only\n")
     status, figures, _ = command("synthesize --topics topics.csv --depth 0 --labels yes --examples shown.csv")
-    assert (status, figures["wanted"], figures["requests"]) == (3, 5, 1 + FRUITLESS_TRIES)
-    assert [row["text"] for row in read_jsonl()] == ["One"] and figures[
-        "duplicates"
-    ] == 2 + 3 * FRUITLESS_TRIES
+    assert (status, figures["wanted"], figures["requests"]) == (3, 5, 1 + EMPTY_TRIES)
+    assert [row["text"] for row in read_jsonl()] == ["One"] and figures["duplicates"] == 2 + 3 * EMPTY_TRIES
     told = {"scope": "Debit only", "examples": ["shown"], "avoid": ["One"], "count": 4}
     assert server.requests[-1].data.items() >= told.items()
 

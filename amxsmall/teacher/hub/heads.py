@@ -1,5 +1,6 @@
 """A classifier, regressor or token tagger from the hub, answering in the fields that `train` reads."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -10,6 +11,7 @@ from scipy.special import expit, softmax
 
 from amxsmall.errors import ModelError
 from amxsmall.files import file_digest
+from amxsmall.rows.tags import UNSPACED_RANGES, tagged_spans
 from amxsmall.teacher.hub.bert import Bert
 from amxsmall.teacher.hub.repository import Repository
 from amxsmall.teacher.hub.tokenizer import HubTokenizer, Pieces
@@ -22,7 +24,8 @@ _SEQUENCE_HEADS: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray], str]] 
     "distilbert": ("pre_classifier", lambda x: np.maximum(x, 0), "classifier"),
 }
 _ROBERTA_HEAD = ("classifier.dense", np.tanh, "classifier.out_proj")
-_WITHOUT_BLANKS = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+# A span may end between any two of these. Korean has blanks, but its particles are joined to names.
+_TAGGED_BY_CHARACTER = re.compile(f"[{UNSPACED_RANGES}\u1100-\u11ff\u3130-\u318f\uac00-\ud7ff]")
 
 
 class TaskTeacher:
@@ -107,20 +110,18 @@ def _windows(tokens: int, room: int, margin: int) -> list[tuple[int, int]]:
 
 def spans_of(text: str, pieces: Pieces, tags_TL: np.ndarray, tags: Sequence[str]) -> list[dict[str, Any]]:
     """A word takes the tag of its first token, the only one that most taggers were taught."""
-    spans: list[dict[str, Any]] = []
-    is_open = False
-    for token, start, end in _words(text, pieces):
-        tag, chance = tags[tags_TL[token].argmax()], round(float(tags_TL[token].max()), DECIMALS)
-        mark, label = (tag[0], tag[2:]) if tag[1:2] in ("-", "_") and tag[0] in "BIELSU" else ("I", tag)
-        if tag == "O":
-            is_open = False
-            continue
-        if is_open and mark in "IEL" and spans[-1]["label"] == label:
-            spans[-1].update(end=end, confidence=min(chance, spans[-1]["confidence"]))
-        else:
-            spans.append({"start": start, "end": end, "label": label, "confidence": chance})
-        is_open = mark in "BI"
-    return spans
+    words = _words(text, pieces)
+    tags_WL = tags_TL[[token for token, _, _ in words]]
+    word_edges = [(number, number + 1) for number in range(len(words))]
+    return [
+        {
+            "start": words[first][1],
+            "end": words[end - 1][2],
+            "label": label,
+            "confidence": round(float(tags_WL[first:end].max(axis=1).min()), DECIMALS),
+        }
+        for first, end, label in tagged_spans(word_edges, [tags[best] for best in tags_WL.argmax(axis=1)])
+    ]
 
 
 def _words(text: str, pieces: Pieces) -> list[tuple[int, int, int]]:
@@ -141,7 +142,5 @@ def _words(text: str, pieces: Pieces) -> list[tuple[int, int, int]]:
 
 def _joins(before: str, after: str) -> bool:
     kinds = [unicodedata.category(character)[0] for character in (before, after)]
-    is_spaced = not any(
-        unicodedata.name(character, "").startswith(_WITHOUT_BLANKS) for character in (before, after)
-    )
+    is_spaced = not _TAGGED_BY_CHARACTER.search(before + after)
     return kinds[1] == "M" or (is_spaced and set(kinds) <= set("LMN"))

@@ -22,13 +22,13 @@ from amxsmall.rows.locations import is_url
 from amxsmall.rows.paths import STANDARD_STREAM, find_files
 from amxsmall.rows.row import Row
 from amxsmall.rows.writer import OutputFormat, as_json
-from amxsmall.teacher.asking import Teacher
+from amxsmall.teacher.asking import ChatTeacher
 from amxsmall.teacher.client import ChatClient
 from amxsmall.teacher.journal import Journal
 from amxsmall.teacher.settings import TeacherSettings
 
 
-class TeacherRows:
+class TeacherOutput:
     """The output of any teacher, on a server or here."""
 
     def __init__(self, teacher_name: str, output: str, rejects: IO[bytes]) -> None:
@@ -74,10 +74,10 @@ class TeacherRows:
             path.write_bytes(self.format.header(columns) + self.format.encode(rows, columns, {}))
 
 
-class Harvest(TeacherRows):
+class ChatOutput(TeacherOutput):
     """The output of a teacher on a server, with what it cost."""
 
-    def __init__(self, teacher: Teacher, output: str, rejects: IO[bytes]) -> None:
+    def __init__(self, teacher: ChatTeacher, output: str, rejects: IO[bytes]) -> None:
         super().__init__(teacher.client.settings.model, output, rejects)
         self.teacher = teacher
 
@@ -90,12 +90,12 @@ class Harvest(TeacherRows):
 
 
 @contextmanager
-def harvesting(
+def open_chat_output(
     output: str, inputs: Sequence[str], settings: TeacherSettings, identity: dict[str, Any]
-) -> Iterator[Harvest]:
+) -> Iterator[ChatOutput]:
     client, identity = ChatClient(settings), {"--model": settings.model, **identity}
     with journal_and_rejects(output, inputs, identity, settings.restart) as (journal, rejects):
-        yield Harvest(Teacher(client, journal), output, rejects)
+        yield ChatOutput(ChatTeacher(client, journal), output, rejects)
 
 
 @contextmanager
