@@ -83,13 +83,15 @@ def matmul(a: np.ndarray, b: np.ndarray, *, precision: str | None = None) -> Res
     if min(a.ndim, b.ndim) < 2:
         raise ValueError(f"matmul takes matrices, not shapes {a.shape} and {b.shape}; reshape a vector first")
 
-    def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        if left.ndim > 2 or right.ndim > 2 or left.dtype != right.dtype:
-            return left @ right
-        backend = for_array(left)
-        return backend.multiply(left, right, precision or backend.training_precision)
+    if a.ndim > 2 or b.ndim > 2 or a.dtype != b.dtype:
+        return a @ b, lambda dy: (dy @ b.swapaxes(-1, -2), a.swapaxes(-1, -2) @ dy)
+    backend = for_array(a)
+    precision = precision or backend.training_precision
 
-    return product(a, b), lambda dy: (product(dy, b.swapaxes(-1, -2)), product(a.swapaxes(-1, -2), dy))
+    def backward(dy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return backend.multiply(dy, b.T, precision), backend.weight_gradient(a, dy, precision)
+
+    return backend.multiply(a, b, precision), backward
 
 
 @op

@@ -25,12 +25,15 @@ from amxsmall.kernels import (
     race,
     scan,
 )
-from amxsmall.kernels.gemm import PanelMatrix, ReferenceMatrix, check_depth, is_transposed
+from amxsmall.kernels.gemm import PanelMatrix, ReferenceMatrix, check_depth, is_transposed, transposed
 from amxsmall.kernels.gemm_amx import AmxBf16Matrix, RoundedMatrix
 from amxsmall.kernels.gemm_int8 import PanelInt8Matrix, ReferenceInt8Matrix
 from amxsmall.kernels.target import INSTRUCTION_SET
 
 Kernel = Callable[..., Any]
+
+# In int8, a weight's gradient takes new scales every so many tokens, so that a loud one coarsens only those.
+INT8_GRADIENT_TOKENS = 512
 
 
 class PackedMatrix(Protocol):
@@ -80,6 +83,17 @@ class Backend:
             check_depth(a_MK, b_KN.shape)
             return self.multiply_transposed(a_MK.T, np.ascontiguousarray(b_KN))
         return self.pack(b_KN, precision).multiply(a_MK)
+
+    def weight_gradient(self, x_TM: np.ndarray, dy_TN: np.ndarray, precision: str) -> np.ndarray:
+        """x.T @ dy, a sum over many tokens."""
+        if precision != "int8" or not len(x_TM):
+            return self.multiply(x_TM.T, dy_TN, precision)
+        pieces, sum_MN = -(-len(x_TM) // INT8_GRADIENT_TOKENS), None
+        for piece in range(pieces):
+            tokens = slice(piece * len(x_TM) // pieces, (piece + 1) * len(x_TM) // pieces)
+            packed: Any = self.pack(dy_TN[tokens], precision)
+            sum_MN = packed.multiply(transposed(x_TM[tokens]), onto_MN=sum_MN)
+        return np.asarray(sum_MN)
 
 
 NUMPY = Backend(

@@ -7,7 +7,7 @@ dy @ w.T; gemm_transposed.py has the third. A row of the result does not depend 
 import numpy as np
 
 from amxsmall.kernels.jit import inlined, kernel
-from amxsmall.kernels.memory import aligned_empty
+from amxsmall.kernels.memory import LINE_WORDS, aligned_empty
 from amxsmall.kernels.simd import (
     SQUARE,
     Lanes,
@@ -65,6 +65,26 @@ def check_depth(a_MK: np.ndarray, shape: tuple[int, ...]) -> None:
 
 def is_transposed(matrix: np.ndarray) -> bool:
     return matrix.flags.f_contiguous and not matrix.flags.c_contiguous
+
+
+def transposed(x_MN: np.ndarray) -> np.ndarray:
+    """A copy of x.T, row by row. NumPy would move one number at a time."""
+    out_NM = np.empty(x_MN.shape[::-1], np.float32)
+    _transpose(out_NM, np.ascontiguousarray(x_MN, np.float32))
+    return out_NM
+
+
+@kernel
+def _transpose(out_NM: np.ndarray, x_MN: np.ndarray) -> None:
+    M, N = x_MN.shape
+    whole_M, whole_N = M - M % SQUARE, N - N % SQUARE
+    for top in range(0, whole_M, LINE_WORDS):  # So that each line of the result is written at one visit.
+        for n in range(0, whole_N, SQUARE):
+            for m in range(top, min(top + LINE_WORDS, whole_M), SQUARE):
+                transpose_square(rows_at(out_NM, n, m).data, M, rows_at(x_MN, m, n).data, N, SQUARE)
+    for m in range(M):
+        for n in range(whole_N if m < whole_M else 0, N):
+            out_NM[n, m] = x_MN[m, n]
 
 
 @inlined

@@ -5,15 +5,12 @@ a time while they are in L1: a norm before, and a gate or a residual sum after, 
 The bits are the same. Backends differ only in what makes the integer sums: vector registers or AMX tiles.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from amxsmall.kernels import amx
 from amxsmall.kernels.activation import gate
 from amxsmall.kernels.gemm import check_depth
 from amxsmall.kernels.integer_tile import (
-    ADJACENT_WORDS,
     INT8_COLUMNS,
     INT8_ROWS,
     PANEL_COLUMNS,
@@ -24,6 +21,7 @@ from amxsmall.kernels.integer_tile import (
 from amxsmall.kernels.jit import inlined, kernel
 from amxsmall.kernels.memory import LINE_WORDS, aligned_empty
 from amxsmall.kernels.norm import NORM_ROWS, normalise_rows
+from amxsmall.kernels.pack_int8 import STRIP, Panels, pack_int8
 from amxsmall.kernels.quantise import STEP, quantise_rows, quantise_rows_reference, quantise_weights
 from amxsmall.kernels.simd import (
     Lanes,
@@ -46,7 +44,6 @@ BLOCK_ROWS = 48
 # A few more rows, such as a step of decoding has, are not worth a second pass over the weights. AMX always
 # takes this many, which whole tiles of both kinds fill.
 MOST_ROWS = 96
-STRIP = 64  # The columns of a block's sums in memory: INT8_STRIP in kernels/amx.h.
 _SHORT_TILE_ROWS = 2
 
 # An empty array stands for None, so that one compilation serves every case.
@@ -57,19 +54,12 @@ class ReferenceInt8Matrix:
     def __init__(self, b_KN: np.ndarray) -> None:
         self._weights = quantise_weights(b_KN)
 
-    def multiply(self, a_MK: np.ndarray) -> np.ndarray:
+    def multiply(self, a_MK: np.ndarray, onto_MN: np.ndarray | None = None) -> np.ndarray:
         codes_MK, scale_M = quantise_rows_reference(a_MK)
         codes_KN, scale_N, offset_N = self._weights
         sums_MN = codes_MK.astype(np.float64) @ codes_KN - offset_N
-        return sums_MN.astype(np.float32) * scale_M[:, None] * scale_N
-
-
-class Panels(NamedTuple):
-    """Quantised weights, padded with zeros to whole strips, and along K to whole AMX tiles."""
-
-    words: np.ndarray  # (panels, K / 4, PANEL_COLUMNS), in the order that integer_tile.py describes
-    scale_N: np.ndarray
-    start_N: np.ndarray  # What each column's sum starts from, to cancel the activations' zero point.
+        out_MN = sums_MN.astype(np.float32) * scale_M[:, None] * scale_N
+        return out_MN if onto_MN is None else onto_MN + out_MN
 
 
 class PanelInt8Matrix:
@@ -77,13 +67,8 @@ class PanelInt8Matrix:
 
     def __init__(self, b_KN: np.ndarray, amx_rows: int | None = None) -> None:
         self.shape, self._amx_rows = b_KN.shape, amx_rows
-        codes_KN, scale_N, offset_N = quantise_weights(np.pad(b_KN, [(0, 0), (0, -b_KN.shape[1] % STRIP)]))
-        codes_KN = np.pad(codes_KN, [(0, -len(codes_KN) % amx.INT8_STEP), (0, 0)])
-        (K, N), run = codes_KN.shape, 4 * ADJACENT_WORDS
-        runs = codes_KN.reshape(K // run, run, N // PANEL_COLUMNS, PANEL_COLUMNS).transpose(2, 0, 3, 1)
-        words = aligned_empty((N // PANEL_COLUMNS, K // 4, PANEL_COLUMNS), np.int32)
-        words.view(np.int8).reshape(runs.shape)[:] = runs
-        self._panels = Panels(words, scale_N, np.zeros_like(offset_N) if SIGNED_ACTIVATIONS else -offset_N)
+        self._panels = pack_int8(b_KN)
+        K = 4 * self._panels.words.shape[1]
         self._scratch_words = LINE_WORDS + MOST_ROWS * (STRIP + 1 + K // 4) + NORM_ROWS * K
 
     def multiply(

@@ -12,6 +12,7 @@ from amxsmall.kernels.tile import Rows, below
 STEP = 8  # The int8 kernel takes K this many at a time.
 ZERO_CODE = 128  # x86 multiplies unsigned bytes by signed ones, so activations are stored shifted.
 SMALLEST_PEAK = np.float32(1e-20)
+LARGEST_FOUR = 126  # What four weights may add up to, since rounding can add a half to each.
 
 
 class QuantisedWeights(NamedTuple):
@@ -30,9 +31,9 @@ def quantise_weights(w_KN: np.ndarray) -> QuantisedWeights:
     K, N = w_KN.shape
     padded_KN = np.pad(w_KN.astype(np.float32), [(0, -K % STEP), (0, 0)])
     fours = padded_KN.reshape(len(padded_KN) // STEP, 2, 2, 2, N)
-    sums = np.maximum([fours, -fours], 0).sum(axis=(2, 4))
-    # Rounding can add a half to each of the four.
-    scale_N = sums.max(axis=(0, 1, 2), initial=SMALLEST_PEAK) / np.float32(126)
+    parts = np.maximum([fours, -fours], 0)
+    sums = parts[:, :, 0, :, 0] + parts[:, :, 0, :, 1] + parts[:, :, 1, :, 0] + parts[:, :, 1, :, 1]
+    scale_N = sums.max(axis=(0, 1, 2), initial=SMALLEST_PEAK) / np.float32(LARGEST_FOUR)
     codes_KN = np.rint(padded_KN / scale_N).astype(np.int8, order="C")
     return QuantisedWeights(codes_KN, scale_N, ZERO_CODE * codes_KN.sum(axis=0, dtype=np.int32))
 

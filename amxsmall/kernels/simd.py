@@ -156,6 +156,22 @@ def round_to_pairs(typing: Any, low: Any, low_gain: Any, high: Any, high_gain: A
 
 
 @primitive
+def low_bytes(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Words of four bytes, the lowest of each float. Once ROUNDER is added, that is the nearest int8."""
+    words = Vector(types.int32, a.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(words)
+        joined = kind(None)
+        for place, floats in enumerate(values):
+            byte = builder.and_(builder.bitcast(floats, kind), kind([0xFF] * words.lanes))
+            joined = builder.or_(joined, builder.shl(byte, kind([8 * place] * words.lanes)))
+        return joined
+
+    return words(a, a, a, a), emit
+
+
+@primitive
 def call_address(typing: Any, address: Any, arguments: Any) -> Any:
     """Call a C function that returns nothing, with a tuple of pointers and 64-bit integers.
 

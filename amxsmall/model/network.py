@@ -188,7 +188,9 @@ class Network:
             return Tensor(matrix.multiply(x_TK.data, gain_K, gated, None if onto is None else onto.data))
         x_TK = self._norm(x_TK, norm) if norm else x_TK
         if isinstance(matrix, Tensor):
-            y_TN = matmul(x_TK, matrix, precision=self.precision)
+            # As in inference, heads and routers never take int8.
+            spared = self.precision == "int8" and not str(weight).endswith(LAYER_MATRICES)
+            y_TN = matmul(x_TK, matrix, precision=None if spared else self.precision)
         else:
             y_TN = Tensor(matrix.multiply(x_TK.data))
         y_TN = gate(y_TN) if gated else y_TN
