@@ -63,7 +63,7 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
         knowledge_VK = np.hstack([knowledge_VK, meaning_vectors(teacher, spellings, file)])
     is_mean_pooled = not teacher.pooling.difference_from_mean
     weights = first_weights(config, method, knowledge_VK, shards[0], rng, is_mean_pooled=is_mean_pooled)
-    network = Network.for_training(config, weights)
+    network = Network.for_training(config, weights, "int8" if settings.int8 else None)
     chunks = Chunks(tokenizer.encode(passages), tokenizer.start_id)
     loss = DistillationLoss(network, chunks, shards, method, knowledge_VK)
 
@@ -73,6 +73,8 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
     optimiser = AdamW(network.weights, schedule)
     identity = taught | {"student": asdict(recipe.student), "seed": recipe.seed, "threads": threads}
     identity |= {"training": asdict(replace(settings, checkpoint_steps=1))}
+    if not settings.int8:  # Older checkpoints do not name it.
+        del identity["training"]["int8"]
     trained_by = replace(method, sif_share=0.0)  # SIF is fitted afterwards.
     identity |= (
         {"method": asdict(trained_by)} if trained_by != Method() else {}

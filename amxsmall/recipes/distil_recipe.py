@@ -60,6 +60,7 @@ class DistilTraining:
     embedding_rate: float = zero_or_more(0.006)
     weight_decay: float = zero_or_more(0.08)
     checkpoint_steps: int = 200
+    int8: bool = False  # Of the products, forward and backward. The weights stay in float32.
 
     def schedule(self, passages: int) -> Schedule:
         return Schedule(

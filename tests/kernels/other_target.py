@@ -21,7 +21,7 @@ from amxsmall.kernels import integer_tile, target  # noqa: E402
 if action == "run" and details:
     target.TILE_COLUMNS = integer_tile.INT8_COLUMNS = int(*details)
 
-from amxsmall.kernels import attention, gemm, gemm_int8, rotary, simd, tile  # noqa: E402
+from amxsmall.kernels import attention, gemm, gemm_int8, pack_int8, rotary, simd, tile  # noqa: E402
 from amxsmall.kernels.backend import NUMBA, NUMPY  # noqa: E402
 from amxsmall.kernels.exponential import exp  # noqa: E402
 from amxsmall.kernels.integer_tile import INT8_COLUMNS, INT8_ROWS, int8_tile, int16_tile  # noqa: E402
@@ -106,6 +106,8 @@ else:
 
     disguise_intrinsics()
     gemm_int8.multiply_fused = Emulated(gemm_int8.multiply_fused, *details)
+    pack_int8.quantise_panels = Emulated(pack_int8.quantise_panels, *details)
+    gemm._transpose = Emulated(gemm._transpose, *details)
     check_int8()
     if INT8_INSTRUCTION == "smmla":  # It only calls the product, so one processor will do.
         gemm_int8.mlp_fused = Emulated(gemm_int8.mlp_fused, *details)

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from amxsmall.kernels import amx
-from amxsmall.kernels.gemm_int8 import PanelInt8Matrix, Panels
+from amxsmall.kernels.gemm_int8 import PanelInt8Matrix
+from amxsmall.kernels.pack_int8 import Panels
 from tests.kernels.amx_tiles import working_tiles
 
 sizes = st.sampled_from([0, 1, 7, 15, 16, 17, 31, 32, 33, 60, 64, 65, 130])

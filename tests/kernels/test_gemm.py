@@ -77,6 +77,15 @@ def test_int8_is_within_two_percent_of_float(table):
     assert np.std(table.pack(b, "int8").multiply(a) - a @ b) < 0.02 * np.std(a @ b)
 
 
+@given(shape=shapes, seed=seeds)
+@example(shape=(9, 2 * backend.INT8_GRADIENT_TOKENS + 1, 70), seed=0)
+def test_a_weights_gradient_in_int8_equals_its_reference_and_is_close_to_float(table, shape, seed):
+    x, dy = operands(shape, seed)
+    found = table.weight_gradient(x.T.copy(), dy, "int8")
+    assert_array_equal(found, backend.NUMPY.weight_gradient(x.T.copy(), dy, "int8"), strict=True)
+    assert np.linalg.norm(found - x @ dy) <= 0.03 * np.linalg.norm(np.abs(x) @ np.abs(dy))
+
+
 def largest_partial_sum(b):
     fours = quantise_weights(b).codes_KN.astype(int).reshape(-1, 2, 2, 2, b.shape[1])
     return 255 * np.maximum([fours, -fours], 0).sum(axis=(2, 4)).max()

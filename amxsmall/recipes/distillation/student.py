@@ -84,7 +84,7 @@ class DistillationLoss:
         self, chosen: np.ndarray, routes: list[Route] | None = None, rng: np.random.Generator | None = None
     ) -> dict[str, Tensor]:
         """One minus each mean cosine. Only with `rng` are tokens masked."""
-        read, head = self._chunks.read(chosen), self._network.head
+        read, head = self._chunks.read(chosen), self._head
         states_TD = self._states(read.batch, routes, rng)
         share_N1 = (1 / self._chunks.rows[chosen, None]).astype(np.float32)
         means_ND = pool(states_TD, read.chunk_T, len(chosen)) * share_N1
@@ -94,6 +94,11 @@ class DistillationLoss:
         targets = {name: np.empty(output.shape, np.float32) for name, output in outputs.items()}
         self._fill(targets, chosen, read.token_T, read.batch.bounds)
         return {name: cosine_distance(output, targets[name]) for name, output in outputs.items()}
+
+    def _head(self, x_ND: Tensor, name: str) -> Tensor:
+        """These heads decide nothing, so unlike a task's they may multiply in int8."""
+        weights, precision = self._network.weights, self._network.precision
+        return matmul(x_ND, weights[f"{name}.matrix"], precision=precision) + weights[f"{name}.bias"]
 
     def _states(self, batch: Batch, routes: list[Route] | None, rng: np.random.Generator | None) -> Tensor:
         """The network reads from a table of the batch's own tokens, whose last row is the mask: all zeros."""
@@ -125,9 +130,13 @@ class DistillationLoss:
             for name, stored_TE in (("token", states.states_TE), ("middle", states.middle_TE)):
                 if stored_TE is not None:
                     targets[name][first + 1 : end] = _sums(stored_TE[start:stop], firsts)
-                    targets[name][first] = targets[name][first + 1 : end].mean(axis=0)
+        lengths_N, markers_N = np.diff(bounds), bounds[:-1]
+        for name in targets.keys() - {"sentence"}:
+            targets[name][markers_N] = 0
+            sums_NE = pool(targets[name], np.repeat(np.arange(len(chosen)), lengths_N), len(chosen)).data
+            targets[name][markers_N] = sums_NE / (lengths_N[:, None] - 1)
         if self._sentence_head == TOKEN_HEAD:  # The teacher's own mean, which counts its markers too.
-            targets["token"][bounds[:-1]] = targets["sentence"]
+            targets["token"][markers_N] = targets["sentence"]
 
 
 def _sums(states_TE: np.ndarray, firsts: np.ndarray) -> np.ndarray:
