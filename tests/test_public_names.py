@@ -11,10 +11,10 @@ import pytest
 import amxsmall
 
 SETTINGS = (
-    "start=None, preset=None, epochs=None, learning_rate=None, seed=0, threads=1, "
+    "start=None, preset=None, epochs=None, minutes=None, learning_rate=None, seed=0, threads=1, "
     "training_precision=None, precision='int8'"
 )
-FIT = "fit(X, y, *, validation=None, sample_weight=None)"
+FIT = "fit(X, y, *, validation=None, sample_weight=None, checkpoint=None)"
 METHODS = [
     "evaluate(X, y, sample_weight=None)",
     "score(X, y, sample_weight=None)",
@@ -34,7 +34,7 @@ PUBLIC = {
     "amxsmall": {
         f"Classifier(*, {SETTINGS}, cascade=True, effort='default')": [
             *METHODS,
-            "fit(X, y, *, validation=None, probabilities=None, sample_weight=None)",
+            "fit(X, y, *, validation=None, probabilities=None, sample_weight=None, checkpoint=None)",
             *("predict(X)", "predict_proba(X)", "certainty(X)", "explain(X)", "classes_"),
         ],
         f"Extractor(*, {SETTINGS}, labels=None, patterns=None)": [

@@ -1,6 +1,7 @@
 """Train a model on labelled rows, to give labels, scores, spans or answers."""
 
 import argparse
+import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 
 # The flags that are settings of a model. A task need not have them all.
 SETTINGS = (
-    "start", "preset", "epochs", "learning_rate", "seed", "threads", "training_precision", "false_answers",
+    "start", "preset", "epochs", "minutes", "learning_rate", "seed", "threads", "training_precision",
+    "false_answers",
 )  # fmt: skip
 _ONLY_FOR = {"false_answers": "questions"}
 
@@ -43,6 +45,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared(group, "--from", unset="base, multilingual or qa, by the rows; scratch is random weights")
     add("--preset", choices=PRESETS, help="the network; all but small start from scratch (default: small)")
     add("--epochs", type=count, metavar="N", help="the most passes (default: by the amount of text)")
+    add(
+        "--minutes",
+        type=positive,
+        metavar="N",
+        help="end within this time, with the best model that it allows",
+    )
     add("--learning-rate", type=positive, metavar="RATE", help="the peak (default: what suits the task)")
     add_shared(group, "--seed", "--threads")
     add("--training-precision", choices=("fp32", "bf16"), help="(default: bf16 with AMX, else fp32)")
@@ -52,9 +60,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Report:
+    began = time.perf_counter()
     from amxsmall.model.folder import check_destination
+    from amxsmall.recipes.work import work_beside
     from amxsmall.tasks.examples import read_examples
     from amxsmall.tasks.loading import task_named
+    from amxsmall.tasks.shared.resuming import FitJob
     from amxsmall.tasks.shared.task import Fields
 
     check_destination(args.output)
@@ -71,17 +82,20 @@ def execute(args: argparse.Namespace) -> Report:
     if args.validation:
         held = read_examples(args.validation, options, named, fields, examples.task)
         validation, teacher = (held.texts, held.answers, held.weights), held.teacher
+    job = FitJob(work_beside(args.output), began)
     try:
         model.fit(
             examples.texts,
             examples.answers,
             validation=validation,
             sample_weight=examples.weights,
+            checkpoint=job,
             **examples.fit_arguments,
         )
     except DataError as error:
         raise DataError(f"{', '.join(args.files)}: {error}") from None
     model.save(args.output)
+    job.finish()
 
     training = model.training_
     figures = {"task": model.task, "model": str(args.output), **vars(training)}

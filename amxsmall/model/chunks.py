@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from amxsmall.model.network import Batch
+from amxsmall.text.token_store import token_blocks
 from amxsmall.text.tokens import Tokens
 
 OWNED = 480  # The tokens that one chunk answers for.
@@ -54,7 +56,7 @@ class Chunks:
 
     def used_ids(self) -> np.ndarray:
         """Every id that a batch can hold, sorted."""
-        return np.union1d(self.tokens.ids, [self._start_id])
+        return reduce(np.union1d, (x.ids for *_, x in token_blocks(self.tokens)), np.array([self._start_id]))
 
     def after_break(self, token_T: np.ndarray, is_token_T: np.ndarray) -> np.ndarray:
         """Which rows of a batch follow a line break."""

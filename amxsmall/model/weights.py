@@ -12,6 +12,7 @@ Arrays = dict[str, np.ndarray]
 TABLES = ("embedding", "features")  # Looked up by row, never multiplied.
 LAYER_MATRICES = ("_in", "_out")  # How their names end. Inference rounds them, and Muon updates them.
 LINE_BREAK = "line_break"  # Added to the first token of a line. Only a task trained on such texts has it.
+HEAD_ROWS = ".rows"  # How a head's name ends while it is trained with a row for each output, the bias last.
 _TABLE_SPREAD = 0.3
 
 
@@ -93,3 +94,12 @@ def new_head(name: str, inputs: int, outputs: int, rng: np.random.Generator) -> 
     """A linear layer with a bias, to go on top of the body."""
     matrix = rng.standard_normal((inputs, outputs), np.float32) * (0.1 * inputs**-0.5)
     return {f"{name}.matrix": matrix, f"{name}.bias": np.zeros(outputs, np.float32)}
+
+
+def heads_as_matrices(weights: Arrays) -> Arrays:
+    """With each head that is held as rows in the form of `new_head`."""
+    usual = {name: array for name, array in weights.items() if not name.endswith(HEAD_ROWS)}
+    for name in weights.keys() - usual.keys():
+        head, columns = name.removesuffix(HEAD_ROWS), np.ascontiguousarray(weights[name].T)
+        usual |= {f"{head}.matrix": columns[:-1], f"{head}.bias": columns[-1]}
+    return usual

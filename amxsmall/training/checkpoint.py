@@ -35,17 +35,17 @@ def read_state(path: Path) -> Arrays:
     try:
         state = read_tensors(path)
     except ModelError as error:
-        raise _damaged(path) from error
+        raise damaged(path) from error
     if _VERSION in state and (version := state[_VERSION].item()) > FORMAT:
         raise TrainingError(
             f"{path}: the checkpoint has format {version}, newer than {FORMAT}. Upgrade amxsmall."
         )
     if "steps_done" not in state:
-        raise _damaged(path)
+        raise damaged(path)
     return state
 
 
-def _damaged(path: Path) -> TrainingError:
+def damaged(path: Path) -> TrainingError:
     return TrainingError(
         f"{path}: cut short, or not a checkpoint. Put back a copy, or move it away to go without."
     )
@@ -70,7 +70,7 @@ class Checkpoint:
         try:
             identity = json.loads(saved["identity"].tobytes())
         except (KeyError, ValueError) as error:
-            raise _damaged(self._path) from error
+            raise damaged(self._path) from error
         if changed := [name for name, value in self._identity.items() if identity.get(name) != value]:
             raise TrainingError(
                 f"{self._path} is from a run with other {' and '.join(changed)}. "

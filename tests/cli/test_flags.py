@@ -33,7 +33,8 @@ COMMANDS = {
     "samples": "FOLDER",
     "train": f"""
         FILE... -o/--output=MODEL! {FIELDS} {READING} --validation=FILE --from=MODEL
-        --preset=small|paper|small-moe|paper-moe --epochs=N --learning-rate=RATE --seed=N --threads=N
+        --preset=small|paper|small-moe|paper-moe --epochs=N --minutes=N --learning-rate=RATE --seed=N
+        --threads=N
         --training-precision=fp32|bf16 --false-answers=SHARE --task=labels|spans|score|answers
     """,
     "eval": f"MODEL FILE... {FIELDS} {READING} {PREDICTING} --labels=NAMES",

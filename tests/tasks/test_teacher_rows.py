@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 
 import amxsmall
 from amxsmall import Classifier, Extractor
@@ -81,12 +82,14 @@ def test_the_network_learns_how_sure_the_teacher_was(tiny_start, multi_label):
     ],
 )
 def test_the_target_of_a_row_labelled_a(chances, expected):
-    found = soft_targets(Labels(list("abc"), False), np.array([[True, False, False]]), [chances])
+    found = soft_targets(Labels(list("abc"), False), csr_array([[True, False, False]]), [chances]).toarray()
     assert_allclose(found, [expected], atol=1e-6)
 
 
 def test_one_of_several_labels_may_be_corrected():
-    found = soft_targets(Labels(list("abc"), True), np.array([[True, True, False]]), [[0.8, 0.1, 0.4]])
+    found = soft_targets(
+        Labels(list("abc"), True), csr_array([[True, True, False]]), [[0.8, 0.1, 0.4]]
+    ).toarray()
     assert_allclose(found, [[0.8, 1, 0.4]], atol=1e-6)
 
 
@@ -102,7 +105,9 @@ def test_probabilities_are_read_from_every_format(tmp_path):
             writer.writerows(row | {"probabilities": spell(row["probabilities"])} for row in ROWS)
     for file in files:
         examples = read_examples([file], ReadOptions(), Fields(), Fields())
-        assert examples.fit_arguments == {"probabilities": [row["probabilities"] for row in ROWS]}
+        assert examples.fit_arguments == {
+            "probabilities": [pytest.approx(row["probabilities"]) for row in ROWS]
+        }
         assert examples.teacher == "big/model"
 
 
@@ -110,7 +115,7 @@ def test_probabilities_are_read_from_every_format(tmp_path):
 def test_what_is_no_probability_is_named_by_its_line_and_left_unused(tmp_path, caplog, bad):
     file = write(tmp_path / "a.jsonl", [ROWS[0], ROWS[1] | {"probabilities": bad}])
     examples = read_examples([file], ReadOptions(), Fields(), Fields())
-    assert examples.fit_arguments == {"probabilities": [ROWS[0]["probabilities"], None]}
+    assert examples.fit_arguments == {"probabilities": [pytest.approx(ROWS[0]["probabilities"]), None]}
     assert "a.jsonl:2: " in caplog.text
 
 

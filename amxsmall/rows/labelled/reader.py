@@ -12,6 +12,7 @@ from amxsmall.rows.conll import looks_like_conll
 from amxsmall.rows.fields import choose_field, field_value, fold, has_field
 from amxsmall.rows.header import looks_like_header
 from amxsmall.rows.labelled import exports, labels, tokens
+from amxsmall.rows.labelled.compact import PROBABILITIES, compact_rows
 from amxsmall.rows.layouts import FastText
 from amxsmall.rows.locations import is_url, open_input, stamp
 from amxsmall.rows.options import ReadOptions
@@ -37,7 +38,10 @@ def labelled_rows(
 ) -> list[Row]:
     """The text is in the first there is of `texts`, and the answer in `named` or the first of `usual`."""
     read = sound_rows_of(inputs, _files(inputs, options))
-    rows = [inner for row in read for inner in exports.unnested(row)]
+    answers = map(fold, [named] if named else usual)
+    rows = compact_rows(
+        (inner for row in read for inner in exports.unnested(row)), pack=PROBABILITIES not in answers
+    )
     if fold(named or usual[0]) != "answer":  # Or else the verdicts are what is to be learnt.
         rows = exports.accepted(rows)
     text = _first_present(rows, texts)

@@ -39,6 +39,7 @@ PRETRAINED = Hyperparameters(
     budget=1000,
     muon=True,
     batch_examples=64,
+    most_tokens=40_000_000,  # Answering is slow to learn, and has no first tier to help.
 )
 NEW = replace(PRETRAINED, embedding_rate=5, token_dropout=0.05, budget=3000)
 PRACTISED = replace(PRETRAINED, rate=1e-3)  # For a model that answers already, and has more to forget.

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from amxsmall.autograd import Tensor
 from amxsmall.autograd.losses import binary_cross_entropy, cross_entropy, soft_cross_entropy
@@ -15,13 +14,14 @@ from amxsmall.model.chunks import ChunkBatch, Chunks
 from amxsmall.model.folder import Location, Stored
 from amxsmall.model.network import Network
 from amxsmall.model.weights import Arrays, new_head
-from amxsmall.tasks.classification.labels import Labels, is_matrix
+from amxsmall.tasks.classification.labels import Labels, is_matrix, label_rows
+from amxsmall.tasks.classification.large_head import LEAST_LABELS, with_large_head
 from amxsmall.tasks.classification.predictor import LabelPredictor
 from amxsmall.tasks.classification.soft_labels import soft_targets
 from amxsmall.tasks.classification.stacking import LabelStacking, ValidationScores, row_blocks
 from amxsmall.tasks.lexical.training import WordTraining
 from amxsmall.tasks.shared.annotation import Effort
-from amxsmall.tasks.shared.arguments import as_answers, as_texts, check_varied
+from amxsmall.tasks.shared.arguments import as_texts, check_varied
 from amxsmall.tasks.shared.estimator import FineTuned
 from amxsmall.tasks.shared.fine_tuning import Hyperparameters, TaskLoss
 from amxsmall.tasks.shared.metrics import f1_scores
@@ -58,12 +58,16 @@ class Classifier(FineTuned[LabelPredictor]):
         validation: tuple[Any, ...] | None = None,
         probabilities: Any = None,
         sample_weight: Any = None,
+        checkpoint: Location | None = None,
     ) -> Self:
         """Without `validation`, another (X, y), a tenth of the rows stand in for it and are learnt last.
 
         `probabilities` are a teacher's: {label: p} or None for each row, or a matrix like `predict_proba`'s.
+        `checkpoint` is a folder for a long training's state, from which the same call resumes.
         """
-        return self._fit(X, y, validation, probabilities=probabilities, sample_weight=sample_weight)
+        return self._fit(
+            X, y, validation, checkpoint, probabilities=probabilities, sample_weight=sample_weight
+        )
 
     @property
     def classes_(self) -> np.ndarray:
@@ -120,9 +124,11 @@ class Classifier(FineTuned[LabelPredictor]):
 
 
 class LabelObjective(Objective[LabelPredictor]):
+    has_first_tier = True
+
     def __init__(self, X: Any, y: Any, probabilities: Any) -> None:
         texts = as_texts(X)
-        answers = as_answers(y, "labels", texts)
+        answers = label_rows(y, "labels", texts)
         self._labels = labels = Labels.of(answers, is_matrix(y))
         self.rows = Labelled(texts, labels.sets(answers, is_matrix(y)))
         if len(set(self.rows.answers)) < 2:
@@ -131,7 +137,7 @@ class LabelObjective(Objective[LabelPredictor]):
         self._given_NC = labels.sparse_targets(self.rows.answers)
         self._targets_NC = self._given_NC  # Of bool, or with a teacher's probabilities, of float32.
         if probabilities is not None:
-            self._targets_NC = csr_array(soft_targets(labels, self._given_NC.toarray(), probabilities))
+            self._targets_NC = soft_targets(labels, self._given_NC, probabilities)
         self._stacking = LabelStacking()
         self._word_training: WordTraining | None = None
 
@@ -154,9 +160,12 @@ class LabelObjective(Objective[LabelPredictor]):
         self._tokenizer = body.tokenizer
         self._check_chunks = Chunks(body.tokenizer.encode(self.validation.inputs), body.tokenizer.start_id)
         self._check_NC = self._labels.sparse_targets(self.validation.answers)
-        return Setup(
+        setup = Setup(
             body, body.chunks(self.rows.inputs), self._loss(), PRETRAINED if body.pretrained else NEW
         )
+        if len(self._labels.names) < LEAST_LABELS or self._labels.multi_label:
+            return setup
+        return with_large_head(setup, self.rows.inputs, self._targets_NC, self._emphasis()[1], self.held_N)
 
     def validate(self, network: Network) -> tuple[float, int]:
         labels, true_NC = self._labels, self._check_NC
@@ -188,13 +197,17 @@ class LabelObjective(Objective[LabelPredictor]):
             head[f"{HEAD}.bias"][:] = np.log(share_C / (1 - share_C))
         return head
 
-    def _loss(self) -> TaskLoss:
-        targets_NC, multi_label = self._targets_NC, self._labels.multi_label
+    def _emphasis(self) -> tuple[np.ndarray, np.ndarray]:
+        """With one label a row: that label, and how much the row counts."""
         given_NC = self._given_NC
         counts_C = or_ones(self.weight_N, given_NC.shape[0]) @ given_NC
-        target_N = np.append(given_NC.indices, 0)[given_NC.indptr[:-1]]  # With one label a row.
+        target_N = np.append(given_NC.indices, 0)[given_NC.indptr[:-1]]
         weight_N = np.sqrt(counts_C.max() / np.maximum(counts_C, 1)).clip(max=MOST_EMPHASIS)[target_N]
-        weight_N /= np.average(weight_N, weights=self.weight_N)
+        return target_N, weight_N / np.average(weight_N, weights=self.weight_N)
+
+    def _loss(self) -> TaskLoss:
+        targets_NC, multi_label = self._targets_NC, self._labels.multi_label
+        target_N, weight_N = self._emphasis()
 
         def loss(
             network: Network, states_TD: Tensor, read: ChunkBatch, text_B: np.ndarray, example_K: np.ndarray
@@ -204,7 +217,7 @@ class LabelObjective(Objective[LabelPredictor]):
                 return binary_cross_entropy(logits_BC, targets_NC[text_B].toarray().astype(np.float32))
             if targets_NC.dtype == bool:
                 return cross_entropy(logits_BC, target_N[text_B], weight_N[text_B], smoothing=SMOOTHING)
-            smooth_BC = (1 - SMOOTHING) * targets_NC[text_B].toarray() + SMOOTHING / len(counts_C)
+            smooth_BC = (1 - SMOOTHING) * targets_NC[text_B].toarray() + SMOOTHING / targets_NC.shape[1]
             return soft_cross_entropy(logits_BC, smooth_BC, weight_N[text_B])
 
         return loss
@@ -212,4 +225,4 @@ class LabelObjective(Objective[LabelPredictor]):
 
 def labelled(X: Any, y: Any, labels: Labels, name: str = "labels") -> Labelled:
     texts = as_texts(X)
-    return Labelled(texts, labels.sets(as_answers(y, name, texts), is_matrix(y)))
+    return Labelled(texts, labels.sets(label_rows(y, name, texts), is_matrix(y)))

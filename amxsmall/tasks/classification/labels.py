@@ -1,20 +1,22 @@
 """A classifier's labels: one for each row, or any number. C counts them, and N rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, compress
+from itertools import chain, compress, pairwise
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 from scipy.special import expit
 
 from amxsmall.errors import DataError
 from amxsmall.kernels import backend
+from amxsmall.tasks.shared.arguments import as_answers
 from amxsmall.tasks.shared.spellings import respellings
 
+_SPARSE_TYPES = "?fd" + np.typecodes["AllInteger"]
 _SEVERAL = (list, tuple, set, frozenset, np.ndarray)
 
 
@@ -25,11 +27,13 @@ class Labels:
     as_matrix: bool = False  # They came as scikit-learn's matrix of 0 and 1, and go back as one.
 
     @classmethod
-    def of(cls, labels: Sequence[Any], as_matrix: bool) -> Self:
+    def of(cls, labels: Any, as_matrix: bool) -> Self:
+        if issparse(labels):
+            return cls(list(range(labels.shape[1])), True, True)
         if as_matrix or are_flags(labels):
             return cls(list(range(len(labels[0]))), True, True)
         multi_label = any(isinstance(row, _SEVERAL) for row in labels)
-        names = {name for row in label_sets(labels) for name in row}
+        names = {name for row in set(label_sets(labels)) for name in row}
         if len({isinstance(name, str) for name in names}) > 1:
             raise DataError("Some labels are strings and some are numbers. Make them all one or the other.")
         if len(names) < 2 - multi_label:
@@ -42,15 +46,23 @@ class Labels:
         array = np.array(self.names, object if isinstance(self.names[0], str) else None)
         return array if array.tolist() == self.names else np.array(self.names, object)  # Floats round ids.
 
-    def sets(self, labels: Sequence[Any], as_matrix: bool) -> list[frozenset[Any]]:
+    def sets(self, labels: Any, as_matrix: bool) -> list[frozenset[Any]]:
         """Each row's labels, spelt as `names` spells them. A matrix has a column for each name."""
+        refusal = DataError(f"A matrix of labels must hold only 0 and 1, in {len(self.names)} columns.")
+        if issparse(labels):
+            if labels.shape[1] != len(self.names) or (labels.data != 1).any():
+                raise refusal
+            names = self.array[labels.indices].tolist()
+            return _shared(frozenset(names[first:end]) for first, end in pairwise(labels.indptr.tolist()))
         if not (as_matrix or are_flags(labels) or (self.as_matrix and _are_rows_of_bits(labels))):
             sets = label_sets(labels)
             meant = respellings((name for row in sets for name in row), self.names)
-            return [frozenset(meant.get(name, name) for name in row) for row in sets] if meant else sets
+            return (
+                _shared(frozenset(meant.get(name, name) for name in row) for row in sets) if meant else sets
+            )
         if not _are_rows_of_bits(labels) or len(labels[0]) != len(self.names):
-            raise DataError(f"A matrix of labels must hold only 0 and 1, in {len(self.names)} columns.")
-        return [frozenset(compress(self.names, row)) for row in labels]
+            raise refusal
+        return _shared(frozenset(compress(self.names, row)) for row in labels)
 
     def targets(self, sets: Sequence[frozenset[Any]]) -> np.ndarray:
         """(N, C) of bool. A label that training never saw has no column."""
@@ -59,7 +71,8 @@ class Labels:
     def sparse_targets(self, sets: Sequence[frozenset[Any]]) -> csr_array:
         """`targets` as a CSR array."""
         column = {name: number for number, name in enumerate(self.names)}
-        rows = [sorted(column[name] for name in names if name in column) for names in sets]
+        of_set = {names: sorted(column[name] for name in names if name in column) for names in set(sets)}
+        rows = [of_set[names] for names in sets]
         columns, bounds = np.fromiter(chain.from_iterable(rows), np.int32), np.cumsum([0, *map(len, rows)])
         return csr_array((np.ones(len(columns), bool), columns, bounds), (len(sets), len(column)))
 
@@ -88,6 +101,14 @@ class Labels:
         return best_N - rest_NC.max(axis=1)
 
 
+def label_rows(labels: Any, name: str, texts: Sequence[str]) -> Any:
+    """A list with an item for each text, or from a matrix of numbers, a CSR array."""
+    if not is_matrix(labels) or getattr(getattr(labels, "dtype", None), "char", "O") not in _SPARSE_TYPES:
+        return as_answers(labels, name, texts)
+    as_answers(range(labels.shape[0]), name, texts)
+    return csr_array(labels) + csr_array(labels.shape, dtype=bool)  # A sum keeps no zeros.
+
+
 def is_matrix(labels: Any) -> bool:
     return getattr(labels, "ndim", 1) == 2 and labels.shape[1] > 1
 
@@ -107,10 +128,16 @@ def _are_rows_of_bits(labels: Sequence[Any]) -> bool:
 
 
 def label_sets(labels: Sequence[Any]) -> list[frozenset[Any]]:
-    return [
+    return _shared(
         frozenset(_checked(name, row) for name in (names if isinstance(names, _SEVERAL) else [names]))
         for row, names in enumerate(labels)
-    ]
+    )
+
+
+def _shared(sets: Iterable[frozenset[Any]]) -> list[frozenset[Any]]:
+    """Equal sets as one object, since each takes more memory than a short text."""
+    first: dict[frozenset[Any], frozenset[Any]] = {}
+    return [first.setdefault(names, names) for names in sets]
 
 
 def _checked(name: Any, row: int) -> Any:

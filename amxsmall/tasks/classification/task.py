@@ -3,13 +3,15 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from numbers import Number
 from typing import Any
 
 from amxsmall.errors import DataError
 from amxsmall.rows.cells import unguarded, unpacked
 from amxsmall.rows.fields import field_value, whole_characters
+from amxsmall.rows.labelled.compact import PackedProbabilities
 from amxsmall.rows.labelled.labels import unjoined
 from amxsmall.tasks.classification.classifier import Classifier
 from amxsmall.tasks.classification.labels import are_flags
@@ -40,7 +42,7 @@ class Classification(Task):
 
     def fit_arguments(self, column: Column) -> dict[str, Any]:
         """Other tools keep other things under `probabilities`, so what is not a teacher's stops nothing."""
-        rows: list[dict[str, float] | None] = [None] * len(column.rows)
+        rows: list[Mapping[str, float] | None] = [None] * len(column.rows)
         faults = []
         for number, row in enumerate(column.rows):
             try:
@@ -93,8 +95,12 @@ def _name(value: Any, place: str) -> str:
     raise DataError(f"{place}: a label must be text or a number, not {value!r:.40}.")
 
 
-def _probabilities(value: Any, place: str) -> dict[str, float] | None:
+def _probabilities(value: Any, place: str) -> Mapping[str, float] | None:
     """From an object, a cell that holds one, or Parquet's struct or map."""
+    if isinstance(value, PackedProbabilities):
+        if _are_plain(value.names):
+            return value
+        value = dict(value)
     if isinstance(value, str) and isinstance(items := unpacked(f"[{value}]"), list) and len(items) == 1:
         value = items[0]
     if (
@@ -105,4 +111,9 @@ def _probabilities(value: Any, place: str) -> dict[str, float] | None:
         value = dict(value)
     if isinstance(value, dict):
         value = {_name(name, place): p for name, p in value.items() if p is not None}
-    return None if value in (None, "") else dict(checked_probabilities(value, place))
+    return None if value in (None, "") else PackedProbabilities.of(dict(checked_probabilities(value, place)))
+
+
+@lru_cache(1024)
+def _are_plain(names: tuple[Any, ...]) -> bool:
+    return all(isinstance(name, str) and name and whole_characters(name.strip()) == name for name in names)

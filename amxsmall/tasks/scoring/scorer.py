@@ -82,6 +82,8 @@ class Scorer(FineTuned[ScorePredictor]):
 class ScoreObjective(Objective[ScorePredictor]):
     """Squared error, in standard units, so that the same rates suit scores of any scale."""
 
+    has_first_tier = True
+
     def __init__(self, X: Any, y: Any) -> None:
         self.rows = texts, scores = _labelled(X, y)
         if min(scores) == max(scores) or not np.std(scores):

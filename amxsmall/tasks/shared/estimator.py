@@ -3,6 +3,7 @@
 import copy
 import inspect
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -20,10 +21,12 @@ from amxsmall.tasks.shared.annotation import (
     labelled_patterns,
 )
 from amxsmall.tasks.shared.arguments import check_validation
+from amxsmall.tasks.shared.budgets import FIRST_TIER_SHARE, REFIT_SHARE, TimeLimit, check_disk, check_room
 from amxsmall.tasks.shared.fine_tuning import FineTuning, FitSettings
 from amxsmall.tasks.shared.metrics import Scores
 from amxsmall.tasks.shared.objective import Labelled, Objective, P
 from amxsmall.tasks.shared.predictor import Predictor
+from amxsmall.tasks.shared.resuming import FitCheckpoint, FitJob, start_identity
 from amxsmall.tasks.shared.row_weights import weighted_rows
 
 E = TypeVar("E", bound="Estimator[Any]")
@@ -117,6 +120,8 @@ class Estimator(Generic[P]):
         options = self._options()
         if options.effort == "default":
             settings.pop("effort", None)
+        if settings.get("minutes") is None:
+            settings.pop("minutes", None)
         if settings.pop("labels", None) is not None:
             settings["labels"] = [name for name, _ in described_labels(options.labels)]
         if settings.pop("patterns", None) is not None and (pairs := labelled_patterns(options.patterns)):
@@ -139,6 +144,7 @@ class FineTuned(Estimator[P]):
     start: Location | None = None
     preset: str | None = None
     epochs: int | None = None
+    minutes: float | None = None
     learning_rate: float | None = None
     seed: int = 0
     threads: int = 1
@@ -146,10 +152,19 @@ class FineTuned(Estimator[P]):
     precision: str = "int8"
 
     def fit(
-        self, X: Any, y: Any, *, validation: tuple[Any, ...] | None = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        validation: tuple[Any, ...] | None = None,
+        sample_weight: Any = None,
+        checkpoint: Location | None = None,
     ) -> Self:
-        """Without `validation`, another (X, y), a tenth of the rows stand in for it and are learnt last."""
-        return self._fit(X, y, validation, sample_weight=sample_weight)
+        """Without `validation`, another (X, y), a tenth of the rows stand in for it and are learnt last.
+
+        `checkpoint` is a folder for a long training's state, from which the same call resumes.
+        """
+        return self._fit(X, y, validation, checkpoint, sample_weight=sample_weight)
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> Scores:
         """What `amxsmall eval --json` prints."""
@@ -168,18 +183,43 @@ class FineTuned(Estimator[P]):
         objective.weigh(weight_N)
         return objective
 
-    def _fit(self, X: Any, y: Any, validation: tuple[Any, ...] | None, **more: Any) -> Self:
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        validation: tuple[Any, ...] | None,
+        checkpoint: Location | FitJob | None = None,
+        **more: Any,
+    ) -> Self:
         """`more` has other columns. The model changes only at the end, so a failure leaves it whole."""
         began, settings = time.perf_counter(), self._fit_settings()
         check_validation(validation)
+        job = checkpoint if isinstance(checkpoint, FitJob) else FitJob(checkpoint)
+        limit = TimeLimit(self.minutes, job.began)
+        X, y, more = _rereadable(X), _rereadable(y), {name: _rereadable(x) for name, x in more.items()}
+        validation = validation and tuple(map(_rereadable, validation))
         objective = self._weighted_objective(X, y, **more)
-        held_N = objective.split(validation, settings.seed)
-
-        tuning = FineTuning(
-            *objective.set_up(self.start, self.preset, settings.seed), settings, objective.weight_N
+        check_room(objective.rows.inputs, objective.has_first_tier)
+        if job.place is not None:
+            rows = {"texts": X, "answers": y, "validation rows": validation, **more}
+            job.checkpoint = FitCheckpoint(job.place, self._identity() | rows, settings.threads)
+        held_N = objective.split(
+            validation, settings.seed, job.checkpoint.held_out() if job.checkpoint else None, limit
         )
-        tuning.learn(~held_N, objective.validate if objective.can_validate() else None)
-        objective.fit_first_tier(~held_N, settings.seed)
+
+        setup = objective.set_up(self.start, self.preset, settings.seed)
+        if job.checkpoint:
+            job.checkpoint.attach(setup.start, held_N)
+            size = sum(weight.size for weight in setup.start.weights.values())  # At least a byte each.
+            check_disk(job.checkpoint.folder, size, "the model needs", "choose another place")
+        tuning = FineTuning(*setup, settings, objective.weight_N, limit)
+        if limit.is_set:  # The network can fill whatever time is left, so it goes last.
+            objective.first_tier_seconds, before = FIRST_TIER_SHARE * limit.left(), time.perf_counter()
+            objective.fit_first_tier(~held_N, settings.seed)
+            limit.set_aside(held_N.any() * REFIT_SHARE * (time.perf_counter() - before))
+        tuning.learn(~held_N, objective.validate if objective.can_validate() else None, job.checkpoint)
+        if not limit.is_set:  # Here, so that resuming need not wait for it.
+            objective.fit_first_tier(~held_N, settings.seed)
         scores, efforts = {}, {}
         if objective.can_validate():
             objective.calibrate(tuning.frozen())
@@ -196,7 +236,15 @@ class FineTuned(Estimator[P]):
             objective.fit_first_tier(np.ones_like(held_N), settings.seed)
         self._predictor = objective.predictor(tuning.stored(self.task))
         self.training_ = replace(tuning.summary(began, scores), efforts=efforts)
+        if job is not checkpoint:
+            job.finish()
         return self
+
+    def _identity(self) -> dict[str, Any]:
+        """The settings that a checkpoint must share. Defaults are left out, since later releases add some."""
+        defaults = inspect.signature(type(self)).parameters
+        chosen = {name: x for name, x in self.get_params().items() if x != defaults[name].default}
+        return chosen | {"task": self.task, "start": start_identity(self.start), "threads": None}
 
     def _fit_settings(self) -> FitSettings:
         self._check_settings()
@@ -208,6 +256,7 @@ class FineTuned(Estimator[P]):
         check_fields(
             self,
             epochs=optional(COUNT),
+            minutes=optional(POSITIVE),
             learning_rate=optional(POSITIVE),
             seed=WHOLE,
             threads=COUNT,
@@ -232,6 +281,10 @@ def restored(kind: type[E], stored: Stored) -> E:
 def predictor_of(model: Estimator[Any]) -> Predictor:
     """The trained part, for the commands. It takes its options with each call, and not from the settings."""
     return model._fitted()
+
+
+def _rereadable(column: Any) -> Any:
+    return list(column) if isinstance(column, Iterator) else column
 
 
 def _plain(setting: Any) -> Any:

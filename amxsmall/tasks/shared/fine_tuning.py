@@ -3,8 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,13 @@ from amxsmall.model.folder import Stored, as_stored
 from amxsmall.model.int8_table import Int8Table
 from amxsmall.model.network import Dropout, Network
 from amxsmall.model.routing import Route, balanced
-from amxsmall.model.weights import Arrays
+from amxsmall.model.weights import HEAD_ROWS, Arrays, heads_as_matrices
+from amxsmall.tasks.shared.budgets import Pace, TimeLimit
+from amxsmall.tasks.shared.resuming import FitCheckpoint, Progress
 from amxsmall.tasks.shared.row_weights import drawn_by_weight
 from amxsmall.tasks.shared.starting import Start
 from amxsmall.tasks.shared.uncertainty import margin_of_error
+from amxsmall.text.token_store import release
 from amxsmall.training.loop import train
 from amxsmall.training.optimiser import AdamW, Schedule
 
@@ -28,6 +31,9 @@ log = logging.getLogger(__name__)
 BATCH_TOKENS, BATCH_EXAMPLES = 4096, 32
 EXAMPLE_CHUNKS = 8  # A longer text is several examples, so that a step's memory is bounded.
 LEAST_EPOCHS, MOST_EPOCHS = 2, 40  # Unless the user says how many.
+MOST_TOKENS = 8_000_000  # Read in all, unless the user gives epochs or minutes.
+MOST_STEPS = 8000  # Rather than take more, batches of short rows grow.
+TOKENS_A_SECOND = 30_000  # About what a core trains on. It only sizes the batches for a time limit.
 PATIENCE_EPOCHS, PATIENCE_STEPS = 5, 500  # Training stops when both pass with no better score.
 FULL_RATE_EXAMPLES, LEAST_RATE = 6000, 1 / 3
 LAST_PASSES, LAST_RATE = 2, 0.25
@@ -55,6 +61,8 @@ class Hyperparameters:
     budget: float  # Epochs times the square root of the tokens in one: more data needs fewer passes.
     muon: bool = False
     batch_examples: int = BATCH_EXAMPLES
+    most_tokens: int = MOST_TOKENS
+    head_rate: float = 1  # As a multiple of `rate`, for a head that is trained as rows.
 
 
 @dataclass
@@ -90,9 +98,11 @@ class FineTuning:
         hyperparameters: Hyperparameters,
         settings: FitSettings,
         weight_N: np.ndarray | None = None,
+        limit: TimeLimit | None = None,
     ) -> None:
         self._start, self._chunks, self._task_loss = start, chunks, loss
         self._hyperparameters, self._settings, self._weight_N = hyperparameters, settings, weight_N
+        self._limit = limit or TimeLimit()
         self._weights, self._table = dict(start.weights), start.weights["embedding"]
         if isinstance(self._table, Int8Table):  # It is long, so only the rows that occur become floats.
             self._ids_U = np.union1d(chunks.used_ids(), [start.tokenizer.unknown_id])
@@ -107,6 +117,7 @@ class FineTuning:
         self._rows = np.add.reduceat(chunks.rows, self._first_chunk)
         self._counted = np.add.reduceat(chunks.counted, self._first_chunk)
         self._epochs = self._tokens = 0
+        self._has_read_all = True
 
     def frozen(self) -> Network:
         """The network as it would run once saved."""
@@ -122,48 +133,105 @@ class FineTuning:
         seconds = time.perf_counter() - began
         return Training(rows, self._epochs, self._tokens, seconds, validation, start=self._start.name)
 
-    def learn(self, wanted_N: np.ndarray, validate: Validator | None) -> None:
+    def learn(
+        self, wanted_N: np.ndarray, validate: Validator | None, checkpoint: FitCheckpoint | None = None
+    ) -> None:
         """Train on the wanted texts. Ends with the latest weights that scored as well as any."""
         examples = np.flatnonzero(wanted_N[self._text])
-        passes = self._hyperparameters.budget / math.sqrt(self._rows[examples].sum())
-        usual = round(min(max(passes, LEAST_EPOCHS), MOST_EPOCHS))
-        epochs = [self._batches(examples) for _ in range(self._settings.epochs or usual)]
-        optimiser = self._optimiser(sum(map(len, epochs)), 1)
-        best, best_epoch, best_step, kept = -1.0, 0, 0, {}
-        with tqdm(total=optimiser.schedule.steps, desc="training", unit="step", disable=None) as bar:
-            for epoch, batches in enumerate(epochs, 1):
-                loss = self._run(optimiser, batches, bar)
-                self._epochs = epoch
-                if validate is None:
-                    continue
-                score, count = validate(self.frozen())
-                bar.set_postfix_str(f"validation {score:.3f}")
-                if bar.disable:
-                    log.info("epoch %d of %d: loss %.3f, validation %.3f", epoch, len(epochs), loss, score)
-                if score > best:
-                    best, best_epoch, best_step = score, epoch, optimiser.steps_done
-                if score >= best - margin_of_error(best, count):  # Later weights have settled more.
-                    kept = {name: array.copy() for name, array in self._weights.items()}
-                stale_steps = optimiser.steps_done - best_step
-                if epoch - best_epoch >= PATIENCE_EPOCHS and stale_steps >= PATIENCE_STEPS:
+        # It is planned on resuming too, since `learn_last` draws the random numbers that follow.
+        progress = Progress(self._planned_epochs(examples))
+        saved = checkpoint.restore(self._network.weights) if checkpoint else None
+        optimiser, progress = saved or (self._optimiser(sum(map(len, progress.epochs)), 1), progress)
+        self._limit.set_aside(progress.seconds)
+        began, ends = time.perf_counter() - progress.seconds, np.cumsum(list(map(len, progress.epochs)))
+        batches, losses = [batch for epoch in progress.epochs for batch in epoch], []
+        self._tokens, pass_steps = (
+            progress.tokens,
+            ends[0] * len(examples) / sum(map(len, progress.epochs[0])),
+        )
+
+        def affordable(steps: float) -> float:
+            """Of those that there is time for, some go to the validation rows, and to learning those last."""
+            steps -= self._limit.finishing_epochs * pass_steps * len(self._text) / len(examples)
+            last = 2 * LAST_PASSES * (len(self._text) / len(examples) - 1) * pass_steps
+            return max(min(steps, pass_steps - 1), steps - last)
+
+        with tqdm(
+            total=len(batches), initial=optimiser.steps_done, desc="training", unit="step", disable=None
+        ) as bar:
+            for loss in () if progress.is_finished else self._steps(optimiser, batches, bar, affordable):
+                losses.append(loss)
+                progress.is_finished = optimiser.steps_done >= optimiser.schedule.steps
+                if progress.is_finished or optimiser.steps_done == ends[progress.epochs_done]:
+                    progress.epochs_done += 1
+                    if validate:
+                        self._validate(validate, progress, optimiser.steps_done, float(np.mean(losses)), bar)
+                    losses.clear()
+                progress.tokens, progress.seconds = self._tokens, time.perf_counter() - began
+                if checkpoint:
+                    checkpoint.save_if_due(optimiser, progress)
+                if progress.is_finished:
                     break
-        for name, array in kept.items():
+        for name, array in progress.kept.items():
             self._weights[name][...] = array
+        self._epochs, self._has_read_all = progress.epochs_done, optimiser.steps_done >= pass_steps
+        if optimiser.schedule.steps < len(batches):
+            log.info("There was time for %d of %d steps.", optimiser.schedule.steps, len(batches))
 
     def learn_last(self, new_N: np.ndarray) -> None:
-        """Briefly and gently learn the texts that were held out, among as many of the others."""
+        """Briefly and gently learn the texts that were held out, among as many of the others.
+
+        Where training left other texts unread, these are no more worth reading.
+        """
+        if not self._has_read_all or self._limit.left() <= 0:
+            return
         new, old = np.flatnonzero(new_N[self._text]), np.flatnonzero(~new_N[self._text])
         batches = []
         for _ in range(LAST_PASSES):
             batches += self._batches(np.append(new, self._rng.permutation(old)[: len(new)]))
         with tqdm(total=len(batches), desc="held-out rows", unit="step", disable=None, leave=False) as bar:
-            self._run(self._optimiser(len(batches), LAST_RATE), batches, bar)
+            for _ in self._steps(self._optimiser(len(batches), LAST_RATE), batches, bar):
+                pass
+
+    def _planned_epochs(self, examples: np.ndarray) -> list[list[np.ndarray]]:
+        """The batches of each. Past the most tokens, the last is a random part of an epoch."""
+        if self._settings.epochs:
+            return [self._batches(examples) for _ in range(self._settings.epochs)]
+        tokens, most = self._rows[examples].sum(), self._hyperparameters.most_tokens
+        passes = round(min(max(self._hyperparameters.budget / math.sqrt(tokens), LEAST_EPOCHS), MOST_EPOCHS))
+        if self._limit.is_set:
+            most = TOKENS_A_SECOND * self._settings.threads * self._limit.seconds
+        likely, size = min(passes, most / tokens), self._hyperparameters.batch_examples
+        while likely * len(examples) > MOST_STEPS * size:
+            size *= 2
+        passes = passes if self._limit.is_set else likely
+        if passes < 1:
+            log.info(
+                "The network reads a random %.0f%% of the text; --epochs or --minutes gives it more.",
+                100 * passes,
+            )
+        epochs = [self._batches(examples, size) for _ in range(math.ceil(passes))]
+        del epochs[-1][math.ceil(len(epochs[-1]) * (passes % 1 or 1)) :]
+        return epochs
+
+    def _validate(self, validate: Validator, progress: Progress, step: int, loss: float, bar: tqdm) -> None:
+        """At the end of an epoch: keep these weights if they are good, and stop if they no longer improve."""
+        (score, count), epoch = validate(self.frozen()), progress.epochs_done
+        bar.set_postfix_str(f"validation {score:.3f}")
+        if bar.disable:
+            log.info("epoch %d of %d: loss %.3f, validation %.3f", epoch, len(progress.epochs), loss, score)
+        if score > progress.best:
+            progress.best, progress.best_epoch, progress.best_step = score, epoch, step
+        if score >= progress.best - margin_of_error(progress.best, count):  # Later weights have settled more.
+            progress.kept = {name: array.copy() for name, array in self._weights.items()}
+        if epoch - progress.best_epoch >= PATIENCE_EPOCHS and step - progress.best_step >= PATIENCE_STEPS:
+            progress.is_finished = True
 
     def _as_stored(self) -> Arrays:
         weights: dict[str, Any] = dict(self._weights)
         if isinstance(self._table, Int8Table):
             weights["embedding"] = self._table.with_rows(self._ids_U, weights["embedding"])
-        return as_stored(weights)
+        return as_stored(heads_as_matrices(weights))
 
     def _optimiser(self, steps: int, share: float) -> AdamW:
         rate = self._hyperparameters.rate
@@ -171,27 +239,41 @@ class FineTuning:
             rate *= np.clip(math.sqrt(len(self._text) / FULL_RATE_EXAMPLES), LEAST_RATE, 1)
         rate = share * (self._settings.rate or rate)
         rates = {"embedding": rate * self._hyperparameters.embedding_rate}
+        rates |= {
+            name: rate * self._hyperparameters.head_rate for name in self._weights if name.endswith(HEAD_ROWS)
+        }
         return AdamW(self._network.weights, Schedule(steps, rate, rates, muon=self._hyperparameters.muon))
 
-    def _batches(self, examples: np.ndarray) -> list[np.ndarray]:
+    def _batches(self, examples: np.ndarray, size: int | None = None) -> list[np.ndarray]:
         if self._weight_N is not None:  # Clipping would undo a large weight in the loss.
             examples = examples[drawn_by_weight(self._weight_N[self._text[examples]], self._rng)]
-        order = self._rng.permutation(examples)
-        return [
-            order[run]
-            for run in batch_by_size(self._rows[order], BATCH_TOKENS, self._hyperparameters.batch_examples)
-        ]
+        order, size = self._rng.permutation(examples), size or self._hyperparameters.batch_examples
+        return [order[run] for run in batch_by_size(self._rows[order], BATCH_TOKENS, size)]
 
-    def _run(self, optimiser: AdamW, batches: Sequence[np.ndarray], bar: tqdm) -> float:
-        total = 0.0
-        steps = train(
-            optimiser, self._loss, batches, seed=self._settings.seed, threads=self._settings.threads
-        )
-        for batch, loss in zip(batches, steps, strict=True):
-            total += loss
+    def _steps(
+        self,
+        optimiser: AdamW,
+        batches: Sequence[np.ndarray],
+        bar: tqdm,
+        affordable: Callable[[float], float] = float,
+    ) -> Iterator[float]:
+        """Go on from the optimiser's step, and yield each loss.
+
+        Under a time limit the schedule ends where the pace so far says that it must, so the rate still cools.
+        """
+        rest, pace, settings = batches[optimiser.steps_done :], Pace(self._limit), self._settings
+        losses = train(optimiser, self._loss, rest, seed=settings.seed, threads=settings.threads)
+        for batch, loss in zip(rest, losses, strict=True):
             self._tokens += int(self._counted[batch].sum())
+            release(self._chunks.tokens)
+            if self._limit.is_set and (more := pace.after_step()) is not None:
+                done = optimiser.steps_done
+                bar.total = int(np.clip(affordable(done + more), done, len(batches)))
+                optimiser.schedule = replace(optimiser.schedule, steps=bar.total)
             bar.update()
-        return total / len(batches)
+            yield loss
+            if optimiser.steps_done >= optimiser.schedule.steps:
+                return
 
     def _loss(self, examples: np.ndarray, rng: np.random.Generator) -> Tensor:
         first, counts = self._first_chunk[examples], self._end_chunk[examples] - self._first_chunk[examples]

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from amxsmall.model import folder
+from amxsmall.text.token_store import token_blocks
 from amxsmall.text.tokens import Tokenizer, Tokens
 from amxsmall.text.unigram import UnigramTokenizer
 
@@ -59,7 +60,8 @@ def foreign_share(texts: Sequence[str]) -> float:
 
 def warn_of_spelling(tokenizer: Tokenizer, tokens: Tokens, model: str) -> None:
     """A model makes little of a script that its vocabulary was not made for, and nothing else shows it."""
-    if (share := tokenizer.spelt_out_share(tokens)) > MOST_SPELT_OUT:
+    spelt_out = sum(tokenizer.spelt_out_share(block) * len(block.ids) for *_, block in token_blocks(tokens))
+    if (share := spelt_out / max(len(tokens.ids), 1)) > MOST_SPELT_OUT:
         advice = "The shipped `multilingual`, or a model trained from it, may do better."
         if isinstance(tokenizer, UnigramTokenizer):
             advice = "A model trained with --from scratch may do better."

@@ -1,6 +1,7 @@
 """What a task supplies to `fit`: its targets, loss, validation rows, validation score and calibration."""
 
 import logging
+import math
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -14,6 +15,7 @@ from amxsmall.model.chunks import Chunks
 from amxsmall.model.folder import Location, Stored
 from amxsmall.model.network import Network
 from amxsmall.rows.fields import fold
+from amxsmall.tasks.shared.budgets import TimeLimit
 from amxsmall.tasks.shared.fine_tuning import Hyperparameters, TaskLoss
 from amxsmall.tasks.shared.predictor import Predictor
 from amxsmall.tasks.shared.row_weights import drawn_by_weight, weighted_rows
@@ -54,15 +56,27 @@ class Objective(ABC, Generic[P]):
     scored: Labelled
     scored_weight_N: np.ndarray | None
     validation: Labelled
+    held_N: np.ndarray
+    has_first_tier = False
+    first_tier_seconds = math.inf  # How long `fit_first_tier` may take.
 
     def weigh(self, weight_N: np.ndarray | None) -> None:
         """Take a weight for each of the rows that the constructor was given."""
         self.weight_N = weight_N
 
-    def split(self, validation: tuple[Any, ...] | None, seed: int) -> np.ndarray:
-        """Choose the validation rows, or check the user's. Returns a mask of the rows that are held out."""
+    def split(
+        self,
+        validation: tuple[Any, ...] | None,
+        seed: int,
+        held: np.ndarray | None = None,
+        limit: TimeLimit | None = None,
+    ) -> np.ndarray:
+        """Choose the validation rows, or check the user's. Returns a mask of the rows that are held out.
+
+        `held` has the numbers of those, for a training that resumes.
+        """
         if validation is None:
-            held_N = self.held_out(seed)
+            held_N = self.held_out(seed) if held is None else np.isin(range(len(self.rows.inputs)), held)
             self.scored = self.rows.where(held_N)
             self.scored_weight_N = None if self.weight_N is None else self.weight_N[held_N]
         else:
@@ -70,7 +84,10 @@ class Objective(ABC, Generic[P]):
             self.scored_weight_N, X, y = weighted_rows(sample_weight, X, y)
             self.scored = self.checked_validation(X, y)
             warn_of_overlap(self.rows.inputs, self.scored.inputs)
-        self.validation = self.scored
+        if limit and (step := limit.validation_step(self.scored.inputs, self.rows.inputs)) > 1:
+            self.scored = Labelled(*(column[::step] for column in self.scored))
+            self.scored_weight_N = None if self.scored_weight_N is None else self.scored_weight_N[::step]
+        self.held_N, self.validation = held_N, self.scored
         if self.scored_weight_N is not None and self.scored.inputs:
             drawn = drawn_by_weight(self.scored_weight_N, np.random.default_rng(seed))
             self.validation = Labelled(*([column[row] for row in drawn] for column in self.scored))

@@ -58,9 +58,9 @@ def _checked(sample_weight: Any, rows: int) -> np.ndarray:
 
 def _where(column: Any, kept_N: np.ndarray) -> Any:
     """A matrix or a data frame stays one, since a matrix of labels is not read as lists are."""
-    column = column.toarray() if hasattr(column, "toarray") else column
+    column = column.tocsr() if hasattr(column, "tocsr") else column
     is_matrix = getattr(column, "ndim", 1) == 2
     rows: Any = column if is_matrix else as_list(column, "answers")
-    if len(rows) != len(kept_N):
-        raise DataError(f"There are {len(kept_N)} texts but {len(rows)} rows of answers.")
+    if (count := rows.shape[0] if is_matrix else len(rows)) != len(kept_N):
+        raise DataError(f"There are {len(kept_N)} texts but {count} rows of answers.")
     return rows[kept_N] if is_matrix else list(compress(rows, kept_N))

@@ -14,6 +14,7 @@ from amxsmall.model.config import Config, preset_named
 from amxsmall.model.weights import LINE_BREAK, Arrays, initial_weights, shapes
 from amxsmall.tasks.shared.languages import default_start, warn_of_spelling
 from amxsmall.text.bpe_training import train_bpe_between
+from amxsmall.text.token_store import stored_tokens
 from amxsmall.text.tokens import LINE_BREAKS, Tokenizer, Tokens
 from amxsmall.text.unigram import UnigramTokenizer
 
@@ -29,7 +30,7 @@ class Start:
     name: str = SCRATCH  # As `--from` would give it.
 
     def chunks(self, texts: Sequence[str]) -> Chunks:
-        tokens = self.tokenizer.encode(texts)
+        tokens = stored_tokens(self.tokenizer, texts)
         self.warn_of_unknown(tokens)
         return Chunks(tokens, self.tokenizer.start_id)
 

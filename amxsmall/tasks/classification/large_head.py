@@ -1,0 +1,98 @@
+"""Training a head of thousands of labels, most of which have few rows.
+
+A label that a step seldom meets learns too slowly from random weights. So it starts as the mean state of its
+rows, and a step touches only the batch's labels and a sample of the others.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from amxsmall.autograd import Tensor
+from amxsmall.autograd.sampled_softmax import sampled_softmax
+from amxsmall.model.chunks import ChunkBatch, Chunks, positions_within
+from amxsmall.model.negatives import Proposal
+from amxsmall.model.network import Network
+from amxsmall.model.weights import HEAD_ROWS
+from amxsmall.tasks.shared.fine_tuning import TaskLoss
+from amxsmall.tasks.shared.objective import Setup
+from amxsmall.tasks.shared.predictor import HEAD, blocks, example_means, mean_states
+from amxsmall.tasks.shared.starting import Start
+
+LEAST_LABELS = 1000
+NEGATIVES = 1024
+HEAD_RATE = 3  # As a multiple of the body's.
+ROWS_A_LABEL, CHARACTERS_A_ROW = 8, 400  # The most that its mean is taken from.
+SHRINKAGE = 0.1  # Of the covariance, towards a sphere.
+SHARPNESS = 15  # The logit of a text that lies in just the direction of a label's mean.
+
+
+def with_large_head(
+    setup: Setup, texts: Sequence[str], targets_NC: csr_array, weight_N: np.ndarray, held_N: np.ndarray
+) -> Setup:
+    """For one label a row. `weight_N` weighs the rows' losses, and `held_N` marks those not to learn from."""
+    start, rows = setup.start, _some_of_each(targets_NC, np.flatnonzero(~held_N))
+    means_RD = _means(start, [texts[row][:CHARACTERS_A_ROW] for row in rows.tolist()])
+    weights = {name: array for name, array in start.weights.items() if not name.startswith(f"{HEAD}.")}
+    weights[HEAD + HEAD_ROWS] = imprinted(means_RD, targets_NC[rows])
+    hyperparameters = replace(setup.hyperparameters, head_rate=HEAD_RATE)
+    return Setup(
+        replace(start, weights=weights), setup.chunks, sampled_loss(targets_NC, weight_N), hyperparameters
+    )
+
+
+def sampled_loss(targets_NC: csr_array, weight_N: np.ndarray) -> TaskLoss:
+    proposal = Proposal(targets_NC.sum(axis=0), NEGATIVES, steps=1, least_draws=1)
+
+    def loss(
+        network: Network, states_TD: Tensor, read: ChunkBatch, text_B: np.ndarray, example_K: np.ndarray
+    ) -> Tensor:
+        targets, D = targets_NC[text_B].tocoo(), states_TD.shape[1]  # A teacher gives a row several.
+        drawn_K, correction_K = proposal.draw(np.random.default_rng(text_B))
+        # The batch's own labels are always there, so each stands only for itself.
+        negatives_K, first_K = np.unique(np.append(targets.col, drawn_K), return_index=True)
+        correction_K = np.append(np.zeros(targets.nnz), correction_K)[first_K]
+        eye_DD = np.eye(D + 1, dtype=np.float32)  # It appends a 1 to each state, for the bias.
+        x_BD = example_means(states_TD, read, example_K) @ eye_DD[:D] + eye_DD[D]
+        share_E = targets.data * weight_N[text_B][targets.row] / len(text_B)
+        table_CD = network.weights[HEAD + HEAD_ROWS]
+        return sampled_softmax(
+            x_BD[targets.row],
+            table_CD,
+            targets.col,
+            share_E,
+            negatives_K,
+            correction_K,
+            precision=network.precision,
+        )
+
+    return loss
+
+
+def imprinted(means_ND: np.ndarray, targets_NC: csr_array) -> np.ndarray:
+    """A row for each label, (C, D + 1), with its bias last: the cosine with its mean, in whitened space."""
+    centre_D = means_ND.mean(axis=0)
+    centred_ND = means_ND - centre_D
+    variance_D, axes_DD = np.linalg.eigh(centred_ND.T @ centred_ND / len(centred_ND))
+    whitening_DD = axes_DD / np.sqrt(variance_D.clip(0) + SHRINKAGE * variance_D.mean() + 1e-12)
+    white_ND = centred_ND @ whitening_DD
+    length_N1 = np.linalg.norm(white_ND, axis=1, keepdims=True).clip(1e-6)
+    sums_CD = targets_NC.T @ (white_ND / length_N1)
+    directions_CD = sums_CD / np.linalg.norm(sums_CD, axis=1, keepdims=True).clip(1e-6)
+    rows_CD = directions_CD @ whitening_DD.T * (SHARPNESS / length_N1.mean())
+    return np.column_stack([rows_CD, -rows_CD @ centre_D]).astype(np.float32)
+
+
+def _some_of_each(targets_NC: csr_array, rows: np.ndarray) -> np.ndarray:
+    """A few of these rows for each label."""
+    label_R = targets_NC[rows].argmax(axis=1).ravel()
+    order = np.argsort(label_R, kind="stable")
+    return rows[order[positions_within(np.bincount(label_R)) < ROWS_A_LABEL]]
+
+
+def _means(start: Start, texts: Sequence[str]) -> np.ndarray:
+    network, tokenizer = Network.for_inference(start.config, start.weights, "int8"), start.tokenizer
+    chunks = (Chunks(tokenizer.encode(texts[block]), tokenizer.start_id) for block in blocks(map(len, texts)))
+    return np.concatenate([mean_states(network, some).data for some in chunks])
