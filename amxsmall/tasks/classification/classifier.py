@@ -177,7 +177,11 @@ class LabelObjective(Objective[LabelPredictor]):
 
     def fit_first_tier(self, wanted_N: np.ndarray, seed: int) -> None:
         self._word_training = self._word_training or WordTraining(
-            self.rows.inputs, self._targets_NC, seed=seed, weight_N=self.weight_N
+            self.rows.inputs,
+            self._targets_NC,
+            seed=seed,
+            weight_N=self.weight_N,
+            seconds=self.first_tier_seconds,
         )
         self._words = self._word_training.learn(wanted_N)
 

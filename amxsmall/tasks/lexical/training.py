@@ -1,40 +1,37 @@
-"""Fitting a WordModel. The texts are read once, and what has been learnt is kept for when more rows join.
+"""Fitting a WordModel. The texts are read once, and what has been learnt is kept for when more rows join."""
 
-Rows are held as `windows @ spellings`: which words a window has, and which features a word has. That is a
-seventh of the size of their product, which is taken a block at a time.
-"""
-
+import math
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array, identity, vstack
+from scipy.sparse import coo_array, csr_array, vstack
 
 from amxsmall.errors import DataError
 from amxsmall.model.chunks import batch_by_size, positions_within
 from amxsmall.tasks.lexical import svm
 from amxsmall.tasks.lexical.weights import MOST_LABELS, LinearWeights, dense, padded, sparse
-from amxsmall.tasks.lexical.word_model import Features, WordModel
-from amxsmall.text.bags import Vocabulary
+from amxsmall.tasks.lexical.windows import as_matrix, read_windows
+from amxsmall.tasks.lexical.word_model import WordModel
 from amxsmall.text.tfidf import SparseRows
-from amxsmall.text.words import HASH_BITS
 
 # The most that the saved arrays may take. A feature takes a byte a label, and its hash, IDF and scale.
 BYTE_BUDGET = 13_900_000
 # With more than MOST_LABELS labels, each keeps its share of so many weights, and at least so many.
 SPARSE_FEATURES, SPARSE_WEIGHTS, LEAST_WEIGHTS = 500_000, 2_000_000, 200
 LEAD = 4  # For labels. A score depends on the end of a text as much as on its start.
-IDF_POWER = 1.1
 # Training ends when no row's margin is further than this from what the optimum demands of it,
 # or after so many epochs that accuracy on held-out rows has long stopped changing.
 TOLERANCE = 0.05
 MOST_EPOCHS, LATER_EPOCHS = 8, 3
+MOST_ENTRIES, LEAST_EPOCHS = 100_000_000, 3  # Read in all the epochs. Many rows need fewer of them.
+READING_SHARE = 0.1  # Of the `seconds`. It leaves time for a few epochs over what has been read.
 # With one label a row, the SVM may start from complement naive Bayes (Rennie and others, 2003), scaled to
 # give a row's own label this lead over the rest. An SVM alone neglects words that its rows can do without,
 # which costs accuracy on documents. On short rows with noisy labels Bayes misleads, so a trial decides.
 BAYES_MARGIN, BAYES_SMOOTHING = 1.2, 0.1
 LEAST_TRIAL_ROWS, MOST_TRIAL_ROWS = 200, 10_000
-VOCABULARY = 1 << 20
 BLOCK_ENTRIES = 1 << 17
 
 
@@ -42,7 +39,8 @@ class WordTraining:
     """targets[n, c] says whether, or how probably, text n has label c. It may be a sparse array.
 
     For `regression` they are numbers, with a mean of about 0 and a spread of about 1. `start` is a model to
-    go on from, with the column that each of its labels now has.
+    go on from, with the column that each of its labels now has. To have a model within `seconds`, it learns
+    from fewer texts, for fewer epochs.
     """
 
     def __init__(
@@ -54,13 +52,22 @@ class WordTraining:
         weight_N: np.ndarray | None = None,
         regression: bool = False,
         start: tuple[WordModel, np.ndarray] | None = None,
+        seconds: float = math.inf,
     ) -> None:
         if targets.ndim != 2 or targets.shape[0] != len(texts):
             raise DataError(f"{len(texts)} texts need a row of targets each, not the shape {targets.shape}.")
         self._targets, self._regression = csr_array(targets, dtype=np.float32), regression
         self._start, self._rng, self._C = start, np.random.default_rng(seed), targets.shape[1]
         self._weight_N = np.ones(len(texts)) if weight_N is None else np.asarray(weight_N, float)
-        self._read(texts, start[0].features.lead if start else 0 if regression else LEAD)
+        C, old, began = self._C, start[0].features if start else None, time.perf_counter()
+        most = (BYTE_BUDGET - 5 * C - 16) // (C + 12) if C <= MOST_LABELS else SPARSE_FEATURES
+        lead = old.lead if old else 0 if regression else LEAD
+        read = read_windows(texts, lead, most, old, began + READING_SHARE * seconds)
+        self._windows, self._spellings, self._text_R, self._share_R, self._features = read
+        self._deadline, self._is_hurried = (
+            began + seconds,
+            time.perf_counter() - began > READING_SHARE * seconds,
+        )
         self._learnt_N, self._from_bayes = np.ones(len(texts), bool), False
         self._duals: SparseRows | None = None
 
@@ -68,28 +75,40 @@ class WordTraining:
         """The model of those texts. If they include all that the last call had, it goes on from there."""
         wanted_N = self._weight_N > 0 if wanted_N is None else wanted_N & (self._weight_N > 0)
         if self._duals is None or (self._learnt_N & ~wanted_N).any():
-            self._duals, self._from_bayes = None, self._bayes_helps(wanted_N)
-        epochs = MOST_EPOCHS if self._duals is None else LATER_EPOCHS
-        weights, bias_C, self._duals = self._solve(wanted_N, self._duals, self._from_bayes, epochs)
+            self._duals, self._from_bayes = None, not self._is_hurried and self._bayes_helps(wanted_N)
+        epochs, visited_N = (
+            int(np.clip(MOST_ENTRIES // max(self._windows.nnz, 1), LEAST_EPOCHS, MOST_EPOCHS)),
+            None,
+        )
+        if self._duals is not None:
+            is_brief = epochs < MOST_EPOCHS or self._deadline < math.inf
+            epochs, visited_N = LATER_EPOCHS, ~self._learnt_N if is_brief else None
+        weights, bias_C, self._duals = self._solve(wanted_N, self._duals, self._from_bayes, epochs, visited_N)
         self._learnt_N = wanted_N
         return WordModel(self._features, *_quantised(weights), bias_C[: self._C])
 
     def _solve(
-        self, wanted_N: np.ndarray, duals: SparseRows | None, from_bayes: bool, epochs: int
+        self,
+        wanted_N: np.ndarray,
+        duals: SparseRows | None,
+        from_bayes: bool,
+        epochs: int,
+        visited_N: np.ndarray | None = None,
     ) -> tuple[LinearWeights, np.ndarray, SparseRows]:
-        """Returns the weights, the bias and the duals."""
+        """Returns the weights, the bias and the duals. Given `visited_N`, only those texts' duals change."""
         problem = self._problem(
             self._weight_N * wanted_N / (self._weight_N[wanted_N].mean() if wanted_N.any() else 1)
         )
         weights, bias_C = self._starting_point(problem, duals, from_bayes)
         duals, rows = duals or svm.no_duals(problem), np.flatnonzero(problem.weight_R)
+        rows = rows if visited_N is None else rows[visited_N[self._text_R[rows]]]
         for _ in range(epochs):
-            worst = 0.0
+            worst, began = 0.0, time.perf_counter()
             for row_B in self._blocks(self._rng.permutation(rows)):
                 x = self._windows[row_B] @ self._spellings
                 x_B = SparseRows(x.indices.astype(np.uint32), x.data, x.indptr.astype(np.int64))
                 worst = max(worst, svm.descend(x_B, row_B, problem, duals, weights, bias_C))
-            if worst < TOLERANCE:
+            if worst < TOLERANCE or 2 * time.perf_counter() - began > self._deadline:
                 break
         return weights, bias_C, duals
 
@@ -112,72 +131,6 @@ class WordTraining:
                     self._weight_N[text_B] * self._share_R[row_B]
                 )
         return right[True] > right[False]
-
-    def _read(self, texts: Sequence[str], lead: int) -> None:
-        """A pair of words is a word of its own, whose one feature is its hash."""
-        windows, spellings, text_R, share_R, words = [], [], [], [], 0
-        for bags in Vocabulary(VOCABULARY).read(texts, lead):
-            spellings.append(_matrix(bags.new_words, 1 << HASH_BITS).copy())
-            numbers = bags.words.columns + np.uint32((1 << HASH_BITS) + words - bags.first_new)
-            words += spellings[-1].shape[0]
-            windows.append(_side_by_side(bags.pairs, bags.words._replace(columns=numbers)))
-            text_R.append(bags.text_B)
-            share_R.append(bags.share_B)
-        self._text_R, self._share_R = np.concatenate(text_R), np.concatenate(share_R)
-        self._windows, spelt = vstack(windows, "csr"), vstack(spellings, "csr")
-        del windows, spellings
-
-        # Number the hashes that occur, and then the words.
-        seen = np.zeros((1 << HASH_BITS) + words, bool)
-        seen[spelt.indices] = seen[self._windows.indices] = True
-        number = np.cumsum(seen, dtype=np.int32) - 1
-        hashes_H = np.flatnonzero(seen[: 1 << HASH_BITS]).astype(np.int32)
-        self._windows = _renumbered(self._windows, number, len(hashes_H) + words)
-        self._spellings = vstack(
-            [
-                csr_array(identity(len(hashes_H), np.float32, "csr")),
-                _renumbered(spelt, number, len(hashes_H)),
-            ],
-            "csr",
-        )
-        self._weigh(hashes_H, lead)
-
-    def _weigh(self, hashes_H: np.ndarray, lead: int) -> None:
-        """Keep the features that most windows have, apply their IDF, and bring the windows to length 1."""
-        R, frequency_H = len(self._text_R), np.zeros(len(hashes_H), np.int64)
-        for row_B in self._blocks(np.arange(R)):
-            frequency_H += np.bincount(
-                (self._windows[row_B] @ self._spellings).indices, minlength=len(hashes_H)
-            )
-        most = (
-            (BYTE_BUDGET - 5 * self._C - 16) // (self._C + 12) if self._C <= MOST_LABELS else SPARSE_FEATURES
-        )
-        # With the commonest first, the weights that most texts need lie together in the cache.
-        order = np.argsort(-frequency_H, kind="stable")
-        if self._start:  # New features keep the IDF that they had while unknown, so that no old score moves.
-            old = self._start[0].features
-            kept = order[~np.isin(hashes_H[order], old.hashes_F)][: max(most - len(old.hashes_F), most // 8)]
-            hashes_F = np.append(old.hashes_F, hashes_H[kept])
-            idf_F = np.append(old.idf_F, np.full(len(kept), old.idf_F[-1]))
-        else:
-            hashes_F = hashes_H[order[:most]]
-            idf_F = (1 + np.log((1 + R) / (1 + np.append(frequency_H[order[:most]], 0)))) ** IDF_POWER
-        self._features = Features(hashes_F, idf_F.astype(np.float32), lead)
-
-        F = len(hashes_F)
-        column_H, (_, f, h) = (
-            np.full(len(hashes_H), F, np.int32),
-            np.intersect1d(hashes_F, hashes_H, True, True),
-        )
-        column_H[h] = f
-        spellings = _renumbered(self._spellings, column_H, F + 1)
-        spellings.data *= self._features.idf_F[spellings.indices]
-        squares_W = _with_values(spellings, spellings.data**2) @ np.ones(F + 1, np.float32)
-        squares_R = _with_values(self._windows, self._windows.data**2) @ squares_W
-        self._windows.data /= np.repeat(np.sqrt(np.maximum(squares_R, 1)), np.diff(self._windows.indptr))
-        spellings.data[spellings.indices == F] = 0
-        spellings.eliminate_zeros()
-        self._spellings = spellings
 
     def _blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         # A product also costs a pass over the features, so with very many a block must be larger.
@@ -207,7 +160,7 @@ class WordTraining:
             model, column_C = self._start
             old_FC, bias_C[:C] = _unquantised(model, column_C, (F, C)), problem.absent
             bias_C[column_C] = model.bias_C
-        duals_RC = None if duals is None else _matrix(duals, C)
+        duals_RC = None if duals is None else as_matrix(duals, C)
         if duals_RC is not None:
             bias_C[:C] += duals_RC.T @ np.ones(duals_RC.shape[0], np.float32)
 
@@ -304,25 +257,6 @@ def _largest(matrix: csr_array, count: int) -> csr_array:
     matrix.data[order[positions_within(lengths) >= count]] = 0
     matrix.eliminate_zeros()
     return matrix
-
-
-def _matrix(rows: SparseRows, width: int) -> csr_array:
-    parts = rows.values, rows.columns.view(np.int32), rows.bounds.astype(np.int32)
-    return csr_array(parts, (len(rows.bounds) - 1, width))
-
-
-def _side_by_side(left: SparseRows, right: SparseRows) -> csr_array:
-    """Each row has the entries of both. Repeats of a column stay apart, as they do when a text is scored."""
-    places = np.repeat(left.bounds[1:], np.diff(right.bounds))
-    columns, values = (
-        np.insert(left.columns, places, right.columns),
-        np.insert(left.values, places, right.values),
-    )
-    return _matrix(SparseRows(columns, values, left.bounds + right.bounds), np.iinfo(np.int32).max)
-
-
-def _renumbered(matrix: csr_array, number: np.ndarray, width: int) -> csr_array:
-    return csr_array((matrix.data, number[matrix.indices], matrix.indptr), (matrix.shape[0], width))
 
 
 def _with_values(matrix: csr_array, values: np.ndarray) -> csr_array:

@@ -118,7 +118,12 @@ class ScoreObjective(Objective[ScorePredictor]):
 
     def fit_first_tier(self, wanted_N: np.ndarray, seed: int) -> None:
         self._word_training = self._word_training or WordTraining(
-            self.rows.inputs, self._targets_N1, seed=seed, weight_N=self.weight_N, regression=True
+            self.rows.inputs,
+            self._targets_N1,
+            seed=seed,
+            weight_N=self.weight_N,
+            regression=True,
+            seconds=self.first_tier_seconds,
         )
         self._words = self._word_training.learn(wanted_N)
 
