@@ -10,10 +10,22 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from amxsmall.kernels import amx
+from tests.docs.following import NUMBER, ROOT, blocks, differences, follow, within
 
-ROOT = Path(__file__).parents[2]
 SCRIPTS = {int(path.name[0]): path for path in ROOT.glob("examples/guide/*.py")}
-NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]\d+)?"
+SCRIPTS |= {9: ROOT / "examples/tokenformer.py", 10: ROOT / "examples/cascade_classifier.py"}
+# Processors round differently. The last two chapters also depend on the weights of `base`.
+CLOSE = {
+    1: within(),
+    2: within(relative=0.5),  # Errors are printed to one digit.
+    3: within(),
+    4: within(absolute=2e-6, relative=0.35),
+    5: within(absolute=0.03),
+    6: within(relative=0.1),
+    7: within(whole=20),  # Percentages of 30 rows.
+    9: within(absolute=0.15, relative=0.6, whole=6),
+    10: within(absolute=0.2, relative=0.3),
+}
 
 
 @cache
@@ -30,17 +42,27 @@ def rows(chapter, label):
     return [[float(number) for number in re.findall(NUMBER, line)] for line in lines]
 
 
-def outline(output):
-    """Without what may differ between processors: numbers, a model's words, and the lines about AMX."""
-    lines = [line for line in output.splitlines() if line and not line.lower().startswith("amx")]
-    return [re.sub(rf"{NUMBER}|\.\.\.|'.*'|None", "#", line).split() for line in lines]
+def page_of(chapter):
+    (page,) = ROOT.glob(f"docs/guide/{chapter}-*.md")
+    return page
 
 
 @pytest.mark.parametrize("chapter", sorted(SCRIPTS))
-def test_the_chapter_quotes_its_script(chapter):
-    (page,) = ROOT.glob(f"docs/guide/{chapter}-*.md")
-    (quoted,) = re.findall(r"```output\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
-    assert outline(quoted) == outline(printed(chapter))
+def test_the_chapter_quotes_the_numbers_of_its_script(chapter):
+    _, quoted = blocks(page_of(chapter), "output")[-1]
+    assert differences(quoted, printed(chapter), CLOSE[chapter]) == []
+
+
+def test_the_chapter_on_tasks_quotes_its_own_code():
+    *pairs, _ = follow(page_of(10))  # The last output is the script's.
+    assert pairs and [line for pair in pairs for line in differences(*pair, within(absolute=0.1))] == []
+
+
+def test_the_cascade_skips_some_rows_and_keeps_the_gain_of_the_network():
+    ((alone, _),), ((cascade, sent),), ((both, _),) = (
+        rows(10, way) for way in ("first tier alone", "cascade", "both tiers")
+    )
+    assert 0 < sent < 1 and alone < both and cascade >= both - 0.05
 
 
 def test_only_the_topological_order_gives_the_slope():
