@@ -61,7 +61,7 @@ def test_the_network_stops_when_sure_and_otherwise_gives_what_a_whole_reading_do
     assert_array_equal(
         stacked(classifier, threshold=None, sureness=1e9).chances(LONG, usual).p_NC, whole.p_NC
     )
-    read_N = stacked(classifier, threshold=None, sureness=0.0).chances(LONG, usual).readings.characters_N
+    read_N = stacked(classifier, threshold=None, sureness=0.0).chances(LONG, usual).amount_read.characters_N
     assert read_N[0] == len(LONG[0])
     assert (read_N[1:] <= FIRST_CHARACTERS).all()
     between = stacked(classifier, threshold=None, sureness=1.0)

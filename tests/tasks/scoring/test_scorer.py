@@ -66,13 +66,13 @@ def test_a_row_does_not_depend_on_its_batch_mates(scorer, texts, cutoffs):
 def test_the_network_reads_only_the_rows_near_a_cutoff(scorer):
     predictor, exact_N = predictor_of(scorer), scorer.predict(TEST[0])
     quick = predictor.predictions(TEST[0], PredictionOptions(cutoffs=[5]))
-    assert quick.readings.skipped_network > 150
+    assert quick.amount_read.skipped_network > 150
     assert np.mean((quick.score_N >= 5) == (exact_N >= 5)) >= 0.99
     assert_array_equal(quick.score_N[np.abs(exact_N - 5) < 0.05], exact_N[np.abs(exact_N - 5) < 0.05])
     for options in PredictionOptions(), PredictionOptions(cascade=False, cutoffs=[5]):
         whole = predictor.predictions(TEST[0], options)
-        assert whole.readings.skipped_network == 0
-        assert whole.readings.tokens > 2 * quick.readings.tokens
+        assert whole.amount_read.skipped_network == 0
+        assert whole.amount_read.tokens > 2 * quick.amount_read.tokens
 
 
 @pytest.mark.parametrize("noise", [0.1, 0.5, 2])
