@@ -35,7 +35,7 @@ PUBLIC = {
         f"Classifier(*, {SETTINGS}, cascade=True, effort='default')": [
             *METHODS,
             "fit(X, y, *, validation=None, probabilities=None, sample_weight=None, checkpoint=None)",
-            *("predict(X)", "predict_proba(X)", "certainty(X)", "explain(X)", "classes_"),
+            *("predict(X)", "predict_proba(X)", "certainty(X)", "explain(X)", "novelty(X)", "classes_"),
         ],
         f"Extractor(*, {SETTINGS}, labels=None, patterns=None)": [
             FIT,
@@ -65,7 +65,11 @@ PUBLIC = {
             "save(path)",
             "task",
         ],
-        f"Scorer(*, {SETTINGS}, cascade=True, effort='default')": [FIT, *METHODS, "predict(X)", "explain(X)"],
+        f"Scorer(*, {SETTINGS}, cascade=True, effort='default')": [
+            FIT,
+            *METHODS,
+            *("predict(X)", "explain(X)", "novelty(X)"),
+        ],
         "Embedder(*, start='base', precision='int8', labels=None)": [
             *METHODS,
             *("fit(X=None, y=None)", "transform(X)", "fit_transform(X, y=None)"),
@@ -81,7 +85,7 @@ PUBLIC = {
         "Pipeline(models, *, text=None, question=None, question_field=None, keep=None, prefix='', "
         "prediction=..., where=None, redact=False, keep_dropped=False)": ["apply(rows)"],
         "PredictionOptions(precision='int8', cascade=True, min_confidence=None, top_k=None, labels=None, "
-        "cutoffs=(), patterns=None, effort='default', explain=False)": [],
+        "cutoffs=(), patterns=None, effort='default', explain=False, novelty=False)": [],
         "read_rows(inputs, options=...)": [],
         "ReadOptions(encoding='utf-8', delimiter=None, format=None, header_line=None, has_flags=True, "
         "partitions=True, columns=None, quoting=None, sheet=None, with_source=False, label_columns=None, "

@@ -71,6 +71,10 @@ _SHARED: dict[str, dict[str, Any]] = {
         "help": "for a classifier or a scorer: words alone, the network on hard rows, or on all",
     },
     "--explain": {"action": "store_true", "help": "also give the words that moved a label or score most"},
+    "--novelty": {
+        "action": "store_true",
+        "help": "also give how unlike the training rows a text is; 5%% of familiar ones are above 0.95",
+    },
     "--no-cascade": {
         "action": "store_true",
         "help": "the same as --effort high",
@@ -111,7 +115,8 @@ def add_shared(parser: argparse._ActionsContainer, *names: str, unset: str = "",
 def add_prediction_flags(parser: argparse._ActionsContainer, *, ranking: bool = True) -> None:
     """Those of a command that runs task models. `given_options` reads them."""
     add_shared(parser, "--precision", default=None, unset="the model's own, usually int8")
-    add_shared(parser, "--effort", "--no-cascade", "--min-confidence", *["--top-k", "--explain"] * ranking)
+    add_shared(parser, "--effort", "--no-cascade", "--min-confidence")
+    add_shared(parser, *["--top-k", "--explain", "--novelty"] * ranking)
     add_shared(
         parser,
         "--labels",
@@ -125,7 +130,7 @@ def given_options(args: argparse.Namespace) -> dict[str, Any]:
         name: vars(args).get(name) for name in ("precision", "min_confidence", "top_k", "labels", "patterns")
     }
     given["cascade"] = False if args.no_cascade else None
-    given["effort"], given["explain"] = args.effort, vars(args).get("explain") or None
+    given |= {name: vars(args).get(name) or None for name in ("effort", "explain", "novelty")}
     if args.no_cascade and args.effort not in (None, "high"):
         raise UsageError(f"--no-cascade means --effort high, so it cannot go with --effort {args.effort}.")
     if given["labels"] is not None:

@@ -23,13 +23,13 @@ def as_number(value: Any) -> Any:
 
 
 def is_true(value: Any) -> bool:
-    value = _as_truth(unpacked(value))
-    return bool(value) and not _is_null(value)
+    value = as_truth(unpacked(value))
+    return bool(value) and not is_null(value)
 
 
 def equal(left: Any, right: Any) -> bool:
     if left is None or right is None:
-        return _is_null(left) and _is_null(right)
+        return is_null(left) and is_null(right)
     left, right = _adapted(left, right), _adapted(right, left)
     return bool(left == right)
 
@@ -48,7 +48,7 @@ def within(item: Any, whole: Any) -> bool:
 
 def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
     def ordered(left: Any, right: Any) -> bool:
-        if _is_null(left) or _is_null(right):
+        if is_null(left) or is_null(right):
             return False
         left, right = _adapted(left, right), _adapted(right, left)
         if isinstance(left, str) and isinstance(right, str):
@@ -75,7 +75,7 @@ OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
 def _adapted(value: Any, other: Any) -> Any:
     if isinstance(value, str):
         if isinstance(other, bool):
-            return _as_truth(value)
+            return as_truth(value)
         if isinstance(other, list):
             return unpacked(value)
         return as_number(value) if isinstance(other, int | float | Decimal) else value
@@ -99,11 +99,12 @@ def _in_order(left: str, right: str) -> tuple[Any, Any]:
     return left.replace(" ", "T", 1), right.replace(" ", "T", 1)
 
 
-def _as_truth(value: Any) -> Any:
+def as_truth(value: Any) -> Any:
+    """As `as_number`, and true or false too."""
     return _TRUTHS.get(value.strip().lower(), as_number(value)) if isinstance(value, str) else value
 
 
-def _is_null(value: Any) -> bool:
+def is_null(value: Any) -> bool:
     """A table writes null as an empty cell, and pandas as NaN."""
     return value is None or value == "" or value != value
 

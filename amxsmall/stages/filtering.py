@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from functools import cached_property, partial
+from heapq import nlargest
 from itertools import compress, repeat
 from operator import not_
 from types import NoneType
@@ -14,12 +16,14 @@ from typing import Any, Self
 from amxsmall.errors import DataError, UsageError
 from amxsmall.rows.fields import choose_field, fold
 from amxsmall.rows.row import Row
-from amxsmall.stages.comparing import ORDERINGS, as_number, label_of
+from amxsmall.rows.writer import as_json
+from amxsmall.stages.comparing import ORDERINGS, as_number, as_truth, is_null, label_of, within
 from amxsmall.stages.conditions import Comparison, Condition, Field
 from amxsmall.stages.stage import RowBatch, Stage, Tally, most_first
 from amxsmall.tasks.shared.annotation import FieldKind
 
 PADDING = 100  # The most blanks that a near miss is looked for behind.
+NEAREST_LABELS, COMPARED_CHARACTERS = 3, 64
 
 
 class UnknownField(UsageError):
@@ -36,12 +40,24 @@ class Filter(Stage):
         self.title = f"--where {self.condition}"
 
     @classmethod
-    def of(cls, condition: Condition, sample: Sequence[Row], added: Mapping[str, FieldKind]) -> Self:
+    def of(
+        cls,
+        condition: Condition,
+        sample: Sequence[Row],
+        added: Mapping[str, FieldKind],
+        labels: Mapping[str, Collection[str]],
+    ) -> Self:
+        """`labels` has all that some of the `added` fields can hold."""
         names = {}
         for comparison in condition.comparisons():
             for name in comparison.fields:
-                names[name] = any_field(name, sample, added, "--where", 'Text needs quotes, as in "en".')
+                advice = (
+                    "--novelty adds it." if name.endswith("novelty") else 'Text needs quotes, as in "en".'
+                )
+                names[name] = any_field(name, sample, added, "--where", advice)
             _check_kinds(comparison, {name: added.get(names[name]) for name in comparison.fields})
+            if len(comparison.fields) == 1 and (name := names[comparison.fields[0]]) in labels:
+                _check_labels(comparison, added[name], labels[name])
         return cls(condition, names, frozenset(names.values()) & added.keys())
 
     @property
@@ -165,3 +181,35 @@ def _check_kinds(comparison: Comparison, kinds: Mapping[str, FieldKind | None]) 
         raise UsageError(f'--where {comparison}: {name} is a list. Look in it with "LABEL" in {name}.')
     if kind in ("number", "score") and isinstance(as_number(value), str | list):
         raise UsageError(f"--where {comparison}: {name} is a number.")
+
+
+def _check_labels(comparison: Comparison, kind: FieldKind, labels: Collection[str]) -> None:
+    """Refuse a label that the model never gives, which would keep no row, or every row."""
+    is_field_first = isinstance(comparison.left, Field)
+    value = comparison.right if is_field_first else comparison.left
+    if comparison.operator is None or comparison.operator in ORDERINGS:
+        return
+    is_search = "in" in comparison.operator and isinstance(value, str) and (is_field_first or kind == "label")
+    if is_search and any(within(x, value) if is_field_first else within(value, x) for x in labels):
+        return
+    possible = {*labels, *map(as_truth, labels)}
+    for wanted in value if isinstance(value, list) else [value]:
+        if not is_null(wanted) and wanted not in possible:
+            nearest = ", ".join(map(as_json, _nearest(str(wanted), labels)))
+            advice = f"The nearest are {nearest}, and `amxsmall info MODEL` lists them all"
+            raise UsageError(
+                f"--where {comparison}: the model gives no label {as_json(wanted)}. "
+                f"{advice if len(labels) > NEAREST_LABELS else f'It gives {nearest}'}."
+            )
+
+
+def _nearest(wanted: str, labels: Collection[str]) -> list[str]:
+    """It counts extra if one begins the other, as the code "en" does "english"."""
+    wanted = _loose(wanted)[:COMPARED_CHARACTERS]
+    matcher = SequenceMatcher(b=wanted)
+
+    def likeness(label: str) -> float:
+        matcher.set_seq1(label := _loose(label)[:COMPARED_CHARACTERS])
+        return matcher.ratio() + (wanted.startswith(label) or label.startswith(wanted)) / 4
+
+    return nlargest(NEAREST_LABELS, sorted(labels), likeness)

@@ -81,7 +81,8 @@ class Pipeline:
             predictions.append(Prediction(model, name, inputs, given_options(self.prediction), self.prefix))
         added = _all_added(predictions)
         clauses = [clause for source in as_names(self.where) for clause in parse_clauses(source)]
-        filters = [Filter.of(clause, sample, added) for clause in clauses]
+        labels = {name: held for one in predictions if clauses for name, held in one.labels.items()}
+        filters = [Filter.of(clause, sample, added, labels) for clause in clauses]
 
         stages: list[Stage] = [one for one in filters if not one.needs]
         for prediction in predictions:

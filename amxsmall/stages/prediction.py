@@ -1,10 +1,11 @@
 """The stage that adds one model's fields."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from amxsmall.errors import UsageError
 from amxsmall.rows.fields import field_value, whole_characters
 from amxsmall.rows.options import MAX_ROW_CHARACTERS
 from amxsmall.rows.row import Row
@@ -45,6 +46,13 @@ class Prediction(Stage):
     @property
     def added(self) -> dict[str, FieldKind]:
         return dict(self._fields.values())
+
+    @property
+    def labels(self) -> dict[str, Collection[str]]:
+        """What each of its fields of labels or spans can hold, if the model can say."""
+        possible = getattr(self.model.annotator, "possible_labels", lambda _: None)(self.options)
+        kinds = ("label", "labels", "ranking", "spans")
+        return {name: possible for name, kind in self.added.items() if possible and kind in kinds}
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -106,7 +114,10 @@ class Prediction(Stage):
     @cached_property
     def _fields(self) -> dict[str, tuple[str, FieldKind]]:
         """The written name and the kind of each of the model's fields."""
-        kinds = self.model.annotator.output_fields(self.options)
+        try:
+            kinds = self.model.annotator.output_fields(self.options)
+        except UsageError as error:
+            raise UsageError(f"{self.name}: {error}" if self.name else str(error)) from None
         answer, *others = kinds
         names = [self.name, *(f"{self.name}_{name}" for name in others)] if self.name else [answer, *others]
         return {own: (self.prefix + name, kinds[own]) for own, name in zip(kinds, names, strict=True)}

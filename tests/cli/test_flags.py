@@ -40,14 +40,15 @@ COMMANDS = {
     "eval": f"MODEL FILE... {FIELDS} {READING} {PREDICTING} --labels=NAMES",
     "run": f"""
         MODEL INPUT... -o/--output=OUT! --text=FIELD --question-field=FIELD --question=TEXT {READING}
-        {PREDICTING} --top-k=K --explain --keep=FIELDS --prefix=TEXT --output-format=EXT
+        {PREDICTING} --top-k=K --explain --novelty --keep=FIELDS --prefix=TEXT --output-format=EXT
         --rejects=FILE --strict
         --restart --workers=N --scheduler=ADDRESS --shard=I/N --labels=NAMES --where=CONDITION --dropped=FILE
         --split-by=FIELD --redact --limit=N --pattern=LABEL=REGEX
     """,
     "serve": f"""
         MODEL... --host=HOST --port=N --workers=N --warm-only --max-body-bytes=N --max-rows=N --max-queue=N
-        --max-tokens=N --timeout=SECONDS {PREDICTING} --top-k=K --explain --labels=NAMES --pattern=LABEL=REGEX
+        --max-tokens=N --timeout=SECONDS {PREDICTING} --top-k=K --explain --novelty --labels=NAMES
+        --pattern=LABEL=REGEX
     """,
     "generate": """
         MODEL PROMPT --context=TEXT --context-file=FILE --no-abstain --encoding=NAME

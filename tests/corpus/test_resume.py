@@ -172,7 +172,8 @@ def test_every_option_is_part_of_what_a_resumed_run_must_repeat(tmp_path, corpus
         "reading": {"encoding": "cp1252", "delimiter": ";", "format": "jsonl", "header_line": 1}
         | {"partitions": False, "columns": ["a"], "quoting": "none", "sheet": "a", "with_source": True},
         "prediction": {"precision": "fp32", "cascade": False, "min_confidence": 0.5, "top_k": 2}
-        | {"labels": ["x", "y"], "cutoffs": [1], "patterns": {"x": "y"}, "effort": "low", "explain": True},
+        | {"labels": ["x", "y"], "cutoffs": [1], "patterns": {"x": "y"}, "effort": "low", "explain": True}
+        | {"novelty": True},
     }
     usual = RunSettings()
     assert len(changes["reading"]) == len(usual.reading.flags())

@@ -1,4 +1,5 @@
 import datetime
+import re
 from contextlib import suppress
 
 import pytest
@@ -9,6 +10,7 @@ from amxsmall import Pipeline
 from amxsmall.errors import UsageError
 from amxsmall.stages.conditions import parse_clauses
 from tests.stages.toys import Finder, Length, toy
+from tests.tiny import FIXTURES
 
 ROW = {
     "text": "to Ann",
@@ -116,3 +118,32 @@ def test_a_rows_verdict_does_not_depend_on_its_batch(cells, where):
 def test_so_is_a_date_that_is_written_another_way(day):
     (reject,) = applied("day > '2024-01-01'", ROW | {"day": day}).rejects
     assert "also written as 2024-05-31" in reject.reason
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "where", "message"),
+    [
+        ("language", {}, 'x == "english"', 'no label "english". The nearest are "en", '),
+        ("language", {}, 'size > 1 or x not in ["de", "FR"]', 'no label "FR". The nearest are "fr", '),
+        ("language", {}, '"english" in x', 'no label "english"'),
+        ("language", {"labels": ["en", "de"]}, '"fr" != x', 'no label "fr". It gives "de", "en", "und".'),
+        ("classifier", {}, "x == 3", "no label 3."),
+        ("classifier", {"top_k": 2}, '"bill" in x_top_labels', 'The nearest are "billing", '),
+        ("multi-label", {}, '"biling" in x', 'no label "biling"'),
+        ("extractor", {}, '["date", "dates"] in x', 'no label "dates"'),
+        ("encoder", {"labels": ["a", "b"]}, 'x == "c"', 'It gives "a", "b".'),
+        ("language", {}, 'x in ["en", "und", null] or x != "" or x < "f" or x == text', None),
+        ("classifier", {}, '"bill" in x or x in "billing, or else"', None),
+        ("extractor", {"patterns": {"ID": "[0-9]+"}}, '"ID" not in x', None),
+        ("encoder", {"labels": ["1", "true"]}, "x == 1.0 or x == true", None),
+    ],
+)
+def test_only_a_label_that_the_model_never_gives_is_refused(model, options, where, message):
+    models = {"x": model if model == "language" else FIXTURES / "format-2" / model, "size": toy(Length())}
+    pipeline = Pipeline(models, where=where, prediction=options, keep_dropped=True)
+    if message:
+        with pytest.raises(UsageError, match=re.escape(message)):
+            pipeline.apply([ROW])
+    else:
+        kept, dropped, _ = pipeline.apply([ROW])
+        assert len(kept + dropped) == 1

@@ -35,6 +35,8 @@ class Catalogue:
             self._load(*_name_and_location(argument))
         unused = {name: value for name, value in settings.prediction.items() if name != "precision"}
         report_unused([model.annotator for model in self.predictors.values()], unused)
+        for model in self.predictors.values():  # A flag that a model cannot heed would fail every request.
+            model.annotator.output_fields(options_for(model.annotator, settings.prediction))
 
     def check(self, name: str, endpoint: str) -> None:
         if name not in self.endpoints:

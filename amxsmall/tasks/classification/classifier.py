@@ -94,6 +94,10 @@ class Classifier(FineTuned[LabelPredictor]):
             [labels.margin(2 * p_BC - 1 if labels.multi_label else p_BC) for p_BC in blocks]
         )
 
+    def novelty(self, X: Any) -> np.ndarray:
+        """How unlike the training rows each text is, from 0 to 1. Of texts like them, 5% are above 0.95."""
+        return self._fitted().novelties(as_texts(X), self._options())[0]
+
     def explain(self, X: Any) -> list[list[dict[str, Any]]]:
         """For each text, the words that spoke most for its answer: `start`, `end`, `text` and `weight`."""
         return (

@@ -26,14 +26,14 @@ class Probabilities(NamedTuple):
 
 
 class LabelPredictor(Cascade):
-    takes = ("precision", "cascade", "min_confidence", "top_k", "effort", "explain")
+    takes = ("precision", "cascade", "min_confidence", "top_k", "effort", "explain", "novelty")
     main_score = "accuracy"
     _stacking: LabelStacking
 
     @classmethod
     def of(cls, network: Stored, labels: Labels, stacking: LabelStacking, words: WordModel) -> Self:
         details = {"labels": asdict(labels), "joining": asdict(stacking)}
-        return cls(replace(network, extras=stored_arrays(words), details=details))
+        return cls(replace(network, extras=network.extras | stored_arrays(words), details=details))
 
     def _unpack(self, stored: Stored) -> None:
         self.labels = read_detail(stored, "labels", Labels)
@@ -92,17 +92,22 @@ class LabelPredictor(Cascade):
         scores = label_scores(texts, true, predicted, confidence_N, weight_N)
         return scores | {"skipped_network": skipped / len(texts)}
 
+    def possible_labels(self, options: PredictionOptions) -> list[str]:
+        return list(map(str, self.labels.names))
+
     def figures(self) -> dict[str, Any]:
-        return {"labels": self.labels.names}
+        return {"labels": self.labels.names} | super().figures()
 
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
-        fields = label_fields(self.labels.multi_label, options)
-        return fields | {"explanation": "words"} if options.explain and self._word_model() else fields
+        return label_fields(self.labels.multi_label, options) | self._optional_fields(options)
 
     def annotate(self, texts: Sequence[str], options: PredictionOptions) -> Annotations:
         whole = Annotations({name: [] for name in self.output_fields(options)}, 0)
         for rows, (p_BC, amount_read) in self.in_blocks(texts, options):
-            block = label_annotations(self.labels, p_BC, options, amount_read.tokens)
+            block = label_annotations(self.labels, p_BC, options, 0)
+            if options.novelty:
+                novelty_B, tokens_B = self.novelties(texts[rows], options)
+                block.columns["novelty"], amount_read = novelty_B.tolist(), amount_read.plus(tokens_B)
             if options.explain:
                 block.columns["explanation"] = [
                     self._explanation(text, read, self._towards_answer(p_C), options, signed=False)
@@ -110,7 +115,7 @@ class LabelPredictor(Cascade):
                 ]
             for name, values in block.columns.items():
                 whole.columns[name] += values
-            whole.tokens += block.tokens
+            whole.tokens += amount_read.tokens
             whole.skipped_network += amount_read.skipped_network
             whole.label_counts.update(block.label_counts)
         return whole

@@ -48,6 +48,9 @@ class VectorPredictor(Predictor):
         has_labels = "labels" in given or self.defaults.labels
         return (*self.takes, "min_confidence", "top_k") if has_labels else self.takes
 
+    def possible_labels(self, options: PredictionOptions) -> list[str] | None:
+        return self.labels(options).names if options.labels else None
+
     def figures(self) -> dict[str, Any]:
         return {"embedding_width": self.width}
 

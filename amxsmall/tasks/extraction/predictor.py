@@ -71,6 +71,9 @@ class SpanPredictor(Predictor):
         )
         return self.takes if names_own_labels(given, labels) else self.takes[:-1]
 
+    def possible_labels(self, options: PredictionOptions) -> set[str]:
+        return self._chosen(options)
+
     def figures(self) -> dict[str, Any]:
         patterns = [
             f"{label}={expression}" for label, expression in labelled_patterns(self.defaults.patterns)

@@ -74,6 +74,9 @@ class LanguagePredictor(Predictor):
     def option_names(self, given: Collection[str]) -> Collection[str]:
         return self.takes if names_own_labels(given, self.languages) else self.takes[:-1]
 
+    def possible_labels(self, options: PredictionOptions) -> set[str]:
+        return chosen_labels(options, self.languages) | {UNDETERMINED}
+
     def figures(self) -> dict[str, Any]:
         return {"labels": self.labels.names}
 

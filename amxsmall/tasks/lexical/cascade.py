@@ -16,8 +16,9 @@ from amxsmall.tasks.lexical.early_exit import PrefixScores, score_prefixes
 from amxsmall.tasks.lexical.ngram_model import NgramModel
 from amxsmall.tasks.lexical.weights import checked_array
 from amxsmall.tasks.lexical.word_model import WordModel
-from amxsmall.tasks.shared.annotation import EFFORTS, PredictionOptions
+from amxsmall.tasks.shared.annotation import EFFORTS, FieldKind, PredictionOptions, rounded
 from amxsmall.tasks.shared.metrics import Scores
+from amxsmall.tasks.shared.novelty import LEAST_VALIDATION_ROWS, Novelty
 from amxsmall.tasks.shared.predictor import HEAD, Predictor, read_all
 from amxsmall.text.words import word_spans
 
@@ -39,6 +40,10 @@ class AmountRead(NamedTuple):
     @property
     def tokens(self) -> int:
         return int(self.tokens_N.clip(0).sum())
+
+    def plus(self, tokens_N: np.ndarray) -> "AmountRead":
+        """With the tokens of a second reading."""
+        return self._replace(tokens_N=np.where(tokens_N < 0, self.tokens_N, self.tokens_N.clip(0) + tokens_N))
 
 
 def stored_arrays(words: WordModel) -> Arrays:
@@ -78,11 +83,38 @@ class Cascade(Predictor):
             figures[effort] = {self.main_score: score, "words_per_second": words / seconds}
         return figures
 
+    def novelties(self, texts: Sequence[str], options: PredictionOptions) -> tuple[np.ndarray, np.ndarray]:
+        """Each text's novelty, and how many of its tokens the network read for that, or -1."""
+        network, effort = self.network(options.precision), options.chosen_effort
+        novelty_N, tokens_N = self._checked_novelty().of_texts(texts, self.stored, network, effort)
+        return rounded(novelty_N), tokens_N
+
+    def figures(self) -> dict[str, Any]:
+        return {"novelty_validation_rows": len(self._novelty.network[0].distances_V)} if self._novelty else {}
+
+    def _optional_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
+        """An option that this model cannot heed is refused here, before any row is read."""
+        fields: dict[str, FieldKind] = {}
+        if options.novelty and self._checked_novelty():
+            fields["novelty"] = "number"
+        if options.explain and self._word_model():
+            fields["explanation"] = "words"
+        return fields
+
+    def _checked_novelty(self) -> Novelty:
+        if self._novelty is None:
+            raise UsageError(
+                "--novelty needs a summary of the training rows, and this model has none: it is older, or "
+                f"had under {LEAST_VALIDATION_ROWS} validation rows. Train it again."
+            )
+        return self._novelty
+
     def _unpack_first_tier(self, stored: Stored, outputs: int, fault: str) -> None:
         self.first_tier = first_tier_from(stored.extras)
         if len(self.first_tier.bias_C) != outputs:
             raise ValueError(fault)
         self._check_head(outputs)
+        self._novelty = Novelty.read(stored)
 
     def _read_hard(
         self,

@@ -23,14 +23,14 @@ class Predictions(NamedTuple):
 
 
 class ScorePredictor(Cascade):
-    takes = ("precision", "cascade", "cutoffs", "effort", "explain")
+    takes = ("precision", "cascade", "cutoffs", "effort", "explain", "novelty")
     main_score = "pearson"
     _stacking: ScoreStacking
 
     @classmethod
     def of(cls, network: Stored, scale: Scale, stacking: ScoreStacking, words: WordModel) -> Self:
         details = {"scale": asdict(scale), "stacking": asdict(stacking)}
-        return cls(replace(network, extras=stored_arrays(words), details=details))
+        return cls(replace(network, extras=network.extras | stored_arrays(words), details=details))
 
     def _unpack(self, stored: Stored) -> None:
         self._scale = Scale(**stored.details["scale"])
@@ -71,15 +71,17 @@ class ScorePredictor(Cascade):
             "score_mean": float(f"{self._scale.mean:.4g}"),
             "score_spread": float(f"{self._scale.spread:.4g}"),
             "cascade_margin": None if margin is None else float(f"{margin * self._scale.spread:.4g}"),
-        }
+        } | super().figures()
 
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
-        fields: dict[str, FieldKind] = {"predicted_score": "score"}
-        return fields | {"explanation": "words"} if options.explain and self._word_model() else fields
+        return {"predicted_score": "score", **self._optional_fields(options)}
 
     def annotate(self, texts: Sequence[str], options: PredictionOptions) -> Annotations:
         score_N, amount_read = self.predictions(texts, options)
         columns = {"predicted_score": score_N.tolist()}
+        if options.novelty:
+            novelty_N, tokens_N = self.novelties(texts, options)
+            columns["novelty"], amount_read = novelty_N.tolist(), amount_read.plus(tokens_N)
         if options.explain:
             columns["explanation"] = [
                 self._explanation(text, read, np.array([self._scale.spread]), options, signed=True)

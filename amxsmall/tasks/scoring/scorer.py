@@ -52,6 +52,10 @@ class Scorer(FineTuned[ScorePredictor]):
         """Unless `effort` is low the network reads every text: only a run that filters can skip some."""
         return self._fitted().predictions(as_texts(X), self._options()).score_N
 
+    def novelty(self, X: Any) -> np.ndarray:
+        """How unlike the training rows each text is, from 0 to 1. Of texts like them, 5% are above 0.95."""
+        return self._fitted().novelties(as_texts(X), self._options())[0]
+
     def explain(self, X: Any) -> list[list[dict[str, Any]]]:
         """For each text, the words that moved its score most: `start`, `end`, `text` and `weight`."""
         return (

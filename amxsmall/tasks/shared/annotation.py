@@ -31,6 +31,7 @@ OPTION_FLAGS = {
     "patterns": "--pattern",
     "effort": "--effort",
     "explain": "--explain",
+    "novelty": "--novelty",
 }
 # These ask for fields, so a run without them would not be the run that was wanted.
 _NEEDED_BY = {
@@ -38,6 +39,7 @@ _NEEDED_BY = {
     "labels": "classifies with an encoder such as base, or picks among an extractor's labels",
     "patterns": "adds to an extractor's spans",
     "explain": "names the words behind a classifier's label or a scorer's score",
+    "novelty": "says how unlike a classifier's or a scorer's training rows a text is",
 }
 
 
@@ -78,6 +80,7 @@ class PredictionOptions:
     patterns: Mapping[str, str] | Iterable[tuple[str, str]] | None = None
     effort: Effort = "default"
     explain: bool = False
+    novelty: bool = False
 
     def __post_init__(self) -> None:
         if self.labels is not None:
@@ -102,6 +105,7 @@ class PredictionOptions:
             top_k=optional(COUNT),
             effort=EFFORT,
             explain=BOOLEAN,
+            novelty=BOOLEAN,
         )
 
     def changed(self) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from amxsmall.tasks.shared.arguments import check_validation
 from amxsmall.tasks.shared.budgets import FIRST_TIER_SHARE, REFIT_SHARE, TimeLimit, check_disk, check_room
 from amxsmall.tasks.shared.fine_tuning import FineTuning, FitSettings
 from amxsmall.tasks.shared.metrics import Scores
+from amxsmall.tasks.shared.novelty import with_novelty
 from amxsmall.tasks.shared.objective import Labelled, Objective, P
 from amxsmall.tasks.shared.predictor import Predictor
 from amxsmall.tasks.shared.resuming import FitCheckpoint, FitJob, start_identity
@@ -234,7 +235,11 @@ class FineTuned(Estimator[P]):
         if held_N.any():
             tuning.learn_last(held_N)
             objective.fit_first_tier(np.ones_like(held_N), settings.seed)
-        self._predictor = objective.predictor(tuning.stored(self.task))
+        final = tuning.stored(self.task)
+        if scores and "novelty" in self._predictor_type.takes:
+            validated, texts = so_far._fitted().stored, objective.rows.inputs
+            final = with_novelty(final, validated, texts, held_N, objective.validation.inputs)
+        self._predictor = objective.predictor(final)
         self.training_ = replace(tuning.summary(began, scores), efforts=efforts)
         if job is not checkpoint:
             job.finish()

@@ -67,6 +67,10 @@ class Predictor(ABC):
     def option_names(self, given: Collection[str]) -> Collection[str]:
         return self.takes
 
+    def possible_labels(self, options: PredictionOptions) -> Collection[str] | None:
+        """All that its answers can hold, or None if they are not from a fixed list."""
+        return None
+
     def figures(self) -> dict[str, Any]:
         """What `amxsmall info` shows of the task's own details."""
         return {}
