@@ -15,17 +15,17 @@ from amxsmall.lab.diagnostics.ablations import ablate
 from amxsmall.model.config import Experts
 from amxsmall.model.language import LanguageModel
 from amxsmall.model.scoring import batches_of
-from amxsmall.recipes.mix.source import WeightedSource
+from amxsmall.recipes.mix.weighted_source import WeightedSource
 from amxsmall.recipes.pretrain import Pretraining, pretrain
-from amxsmall.recipes.pretrain_recipe import Budget, NextTokenTraining, Phase, PretrainRecipe, Shape
-from amxsmall.recipes.work import once
+from amxsmall.recipes.pretrain_recipe import Budget, ModelShape, NextTokenTraining, Phase, PretrainRecipe
+from amxsmall.recipes.work import cached_json
 
 TOKENS = 12_345_000  # Just what the budget rule asks for these experts.
 SEEDS = (0, 1, 2)
 DENSE = PretrainRecipe(
     Budget(TOKENS),
     (Phase("all", (WeightedSource(path="pretrain/wikipedia/0[01].jsonl.gz"),)),),
-    Shape(
+    ModelShape(
         vocabulary_size=2048,
         width=64,
         layers=("swa", "lin"),
@@ -75,7 +75,7 @@ def main() -> None:
     parser.add_argument("work", type=Path, help="a folder for the models")
     args = parser.parse_args()
     arms = {"dense": DENSE, "window": with_experts("window"), "prefix": with_experts("prefix")}
-    rates = once(
+    rates = cached_json(
         args.work / "rates.json", lambda: tokens_per_second(arms, args.data, args.work, steps=2, rounds=15)[0]
     )
     print("tokens/s, taking turns:", {name: round(rate) for name, rate in rates.items()}, flush=True)
@@ -86,7 +86,7 @@ def main() -> None:
         for name, recipe in arms.items():
             folder, seeded = args.work / f"{name}-{seed}", replace(recipe, seed=seed)
             runs[name].append(
-                once(folder.with_suffix(".json"), lambda r=seeded, f=folder: trained(r, args.data, f))
+                cached_json(folder.with_suffix(".json"), lambda r=seeded, f=folder: trained(r, args.data, f))
             )
             print(folder.name, {key: runs[name][-1][key] for key in ("loss", "cpu_seconds")}, flush=True)
 

@@ -18,8 +18,8 @@ from amxsmall.autograd import Tensor
 from amxsmall.model import network
 from amxsmall.model.config import Experts
 from amxsmall.model.routing import Blocks, Route, choose
-from amxsmall.recipes.mix.source import WeightedSource
-from amxsmall.recipes.pretrain_recipe import Budget, NextTokenTraining, Phase, PretrainRecipe, Shape
+from amxsmall.recipes.mix.weighted_source import WeightedSource
+from amxsmall.recipes.pretrain_recipe import Budget, ModelShape, NextTokenTraining, Phase, PretrainRecipe
 
 RNG = np.random.default_rng(0)
 
@@ -40,12 +40,12 @@ def main() -> None:
     dense = PretrainRecipe(
         Budget(100_000_000),
         (Phase("all", (WeightedSource(path="pretrain/oanc"),)),),
-        Shape("paper"),
+        ModelShape("paper"),
         NextTokenTraining(batch_tokens=args.batch_tokens, document_tokens=2048, optimiser="adamw"),
     )
     recipes = {"dense": dense}
     for count in (8, 128):
-        recipes[f"{count} experts"] = replace(dense, model=Shape("paper", experts=Experts(count, 4)))
+        recipes[f"{count} experts"] = replace(dense, model=ModelShape("paper", experts=Experts(count, 4)))
     with patch.object(network, "choose", choose_at_random):
         rates, G = tokens_per_second(recipes, args.data, args.work, steps=1, rounds=args.rounds)
     print(f"G = {G / 1e9:.0f} GFLOP/s")

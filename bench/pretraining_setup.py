@@ -21,7 +21,7 @@ def tokens_per_second(
         job = Pretraining(recipe, data, work)
         stage = job.stage(recipe.budget.tokens)
         counts = stage.mixture.census(islice(stage.batches(), 100), stage.config).token_counts
-        optimiser, loss = stage.learner(job.model.weights, counts)
+        optimiser, loss = stage.optimiser_and_loss(job.model.weights, counts)
         running = train(optimiser, loss, stage.batches(), seed=0)
         ways[name] = partial(_advance, running, steps)
     seconds, G = timing.race(ways, rounds)

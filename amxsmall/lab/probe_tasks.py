@@ -1,4 +1,4 @@
-"""Three synthetic tasks that cannot be passed from memory. They serve both to train and to test.
+"""Three synthetic probes that memory cannot pass: induction, shift and addition. They train and test.
 
 induct: k1 v1 k2 v2 ... k14 v14, then a key again     the token that followed that key
 shift: t9 t8 ... t1, then a digit d                   the token d places back
@@ -33,7 +33,7 @@ TRAINING_SUMS = np.argwhere(~HELD_OUT_SUMS & (np.indices((100, 100)).min(axis=0)
 
 
 @dataclass(frozen=True)
-class Item:
+class ProbeItem:
     given: np.ndarray
     answer: np.ndarray
 
@@ -41,7 +41,7 @@ class Item:
 class ProbeTasks:
     def __init__(self, tokenizer: BytePairTokenizer, counts_V: np.ndarray) -> None:
         """Ids are drawn by `counts_V`. Drawn evenly, most would be rare, and test only their embeddings."""
-        self._openings = {
+        self._prefixes = {
             name: np.append(tokenizer.start_id, tokenizer.encode([f"{name}:"]).ids) for name in PROBES
         }
         counts_V = counts_V.copy()
@@ -53,34 +53,34 @@ class ProbeTasks:
     def lesson(self, name: Probe, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A training document of several items: its ids, and which of them are answers."""
         items = list(islice(self._items(name, rng), _ITEMS[name]))
-        parts = [self._openings[name], *(part for item in items for part in (item.given, item.answer))]
+        parts = [self._prefixes[name], *(part for item in items for part in (item.given, item.answer))]
         is_answer = [False, *[False, True] * len(items)]
         return np.concatenate(parts), np.repeat(is_answer, list(map(len, parts)))
 
-    def question(self, name: Probe, rng: np.random.Generator) -> Item:
+    def question(self, name: Probe, rng: np.random.Generator) -> ProbeItem:
         """A document of one item, so that no earlier answer can help."""
-        return self._opened(name, next(self._items(name, rng)))
+        return self._prefixed(name, next(self._items(name, rng)))
 
-    def sum_question(self, a: int, b: int) -> Item:
+    def sum_question(self, a: int, b: int) -> ProbeItem:
         """The same for a chosen sum, since `question` draws only from those that lessons teach."""
-        return self._opened("add", _sum(a, b))
+        return self._prefixed("add", _sum(a, b))
 
-    def _opened(self, name: Probe, item: Item) -> Item:
-        return Item(np.append(self._openings[name], item.given), item.answer)
+    def _prefixed(self, name: Probe, item: ProbeItem) -> ProbeItem:
+        return ProbeItem(np.append(self._prefixes[name], item.given), item.answer)
 
-    def _items(self, name: Probe, rng: np.random.Generator) -> Iterator[Item]:
+    def _items(self, name: Probe, rng: np.random.Generator) -> Iterator[ProbeItem]:
         return {"induct": self._inductions, "shift": self._shifts, "add": _training_sums}[name](rng)
 
-    def _inductions(self, rng: np.random.Generator) -> Iterator[Item]:
+    def _inductions(self, rng: np.random.Generator) -> Iterator[ProbeItem]:
         """The first item gives all the pairs, and the others only ask about them."""
         pairs_P2 = self._distinct(2 * PAIRS, rng).reshape(PAIRS, 2)
         for number, pair in enumerate(rng.permutation(pairs_P2)):
-            yield Item(pair[:1] if number else np.append(pairs_P2, pair[0]), pair[1:])
+            yield ProbeItem(pair[:1] if number else np.append(pairs_P2, pair[0]), pair[1:])
 
-    def _shifts(self, rng: np.random.Generator) -> Iterator[Item]:
+    def _shifts(self, rng: np.random.Generator) -> Iterator[ProbeItem]:
         while True:
             tokens, offset = self._distinct(OFFSETS, rng), rng.integers(1, OFFSETS + 1)
-            yield Item(np.append(tokens, _DIGITS[offset]), tokens[[-offset]])
+            yield ProbeItem(np.append(tokens, _DIGITS[offset]), tokens[[-offset]])
 
     def _distinct(self, count: int, rng: np.random.Generator) -> np.ndarray:
         drawn: dict[int, None] = {}
@@ -102,13 +102,13 @@ def sums_in(ids_T: np.ndarray, tokenizer: BytePairTokenizer) -> list[str]:
     return found
 
 
-def _training_sums(rng: np.random.Generator) -> Iterator[Item]:
+def _training_sums(rng: np.random.Generator) -> Iterator[ProbeItem]:
     while True:
         yield _sum(*TRAINING_SUMS[rng.integers(len(TRAINING_SUMS))])
 
 
-def _sum(a: int, b: int) -> Item:
-    return Item(_spelt(f"{a}+{b}="), _spelt(f"{a + b}\n"))
+def _sum(a: int, b: int) -> ProbeItem:
+    return ProbeItem(_spelt(f"{a}+{b}="), _spelt(f"{a + b}\n"))
 
 
 def _spelt(text: str) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from amxsmall.lab.probe_tasks import HELD_OUT_SUMS, OFFSETS, PAIRS, PROBES, Item, Probe, ProbeTasks
+from amxsmall.lab.probe_tasks import HELD_OUT_SUMS, OFFSETS, PAIRS, PROBES, Probe, ProbeItem, ProbeTasks
 from amxsmall.model.chunks import batch_by_size
 from amxsmall.model.language import LanguageModel
 from amxsmall.model.network import Batch, Network
@@ -13,7 +13,7 @@ from amxsmall.model.scoring import BATCH_TOKENS, predictions
 from amxsmall.tasks.shared.uncertainty import interval
 
 EXAMPLES = 1000
-_FRESH = 1  # A third word in the seed, which no training document's has.
+_FRESH = 1  # A third number in the seed. Training documents have two, so no test repeats one.
 
 
 def probe(model: LanguageModel, examples: int = EXAMPLES, seed: int = 0) -> dict[str, dict[str, Any]]:
@@ -44,7 +44,7 @@ def unseen_sums(seen: Iterable[str]) -> np.ndarray:
     return np.argwhere(unseen)
 
 
-def answered(network: Network, items: Sequence[Item]) -> list[bool]:
+def answered(network: Network, items: Sequence[ProbeItem]) -> list[bool]:
     """Whether each token of the answer is the likeliest of the whole vocabulary, as greedy decoding needs."""
     right: list[bool] = []
     for run in batch_by_size(np.array([len(item.given) + len(item.answer) for item in items]), BATCH_TOKENS):
@@ -59,7 +59,7 @@ def answered(network: Network, items: Sequence[Item]) -> list[bool]:
 
 def _questions(
     tasks: ProbeTasks, name: Probe, count: int, sums_N2: np.ndarray, rng: np.random.Generator
-) -> list[Item]:
+) -> list[ProbeItem]:
     if name == "add":  # A pair that was asked twice would not be fresh.
         return [tasks.sum_question(a, b) for a, b in rng.permutation(sums_N2)[:count]]
     return [tasks.question(name, rng) for _ in range(count)]

@@ -11,7 +11,7 @@ from amxsmall.model.network import Batch, Network
 from amxsmall.model.scoring import token_losses
 from amxsmall.tasks.shared.uncertainty import standard_error
 
-RUN = 3
+NGRAM = 3
 
 
 def repetition_gain(network: Network, batches: Iterable[Batch]) -> dict[str, Any]:
@@ -36,6 +36,6 @@ def repetition_gain(network: Network, batches: Iterable[Batch]) -> dict[str, Any
 def repeats(ids: list[int], window: int) -> list[tuple[int, int]]:
     """The places of a run's last token at its first and its second occurrence."""
     places = defaultdict(list)
-    for place in range(RUN - 1, len(ids)):
-        places[tuple(ids[place - RUN + 1 : place + 1])].append(place)
-    return [(at[0], at[1]) for at in places.values() if len(at) > 1 and at[1] - at[0] <= window - RUN]
+    for place in range(NGRAM - 1, len(ids)):
+        places[tuple(ids[place - NGRAM + 1 : place + 1])].append(place)
+    return [(at[0], at[1]) for at in places.values() if len(at) > 1 and at[1] - at[0] <= window - NGRAM]

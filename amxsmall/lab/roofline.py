@@ -55,8 +55,8 @@ def measure(patience: float = 0.02) -> Roofline:
     expected, measured = {}, {}
     with backend.using(table.name):
         for name, config in DENSE_PRESETS.items():
-            hollow = replace(config, width=16, head_width=16, mlp_width=64)
-            expected[name] = expect(config, table, products, copies, _batch_seconds(hollow, 1, patience))
+            tiny = replace(config, width=16, head_width=16, mlp_width=64)
+            expected[name] = expect(config, table, products, copies, _batch_seconds(tiny, 1, patience))
             measured[name] = BATCH_TOKENS / _batch_seconds(config, BATCH_TOKENS, 10 * patience)
         dispatch = 1e6 * rates.op_seconds(patience)
     return Roofline(table.name, rates.cache_bytes(), dispatch, products, copies, expected, measured)

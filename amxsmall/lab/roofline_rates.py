@@ -1,4 +1,4 @@
-"""What one core can do: products, copies and calls. Each is a best time, which other work disturbs least."""
+"""One core's peak rates: GEMM, memory bandwidth and dispatch. Each is a best time, the least disturbed."""
 
 import math
 import time
@@ -49,7 +49,7 @@ def best_seconds(work: Callable[[], object], patience: float) -> float:
 
 
 def products(rows: int, depth: int, columns: int, patience: float) -> Iterator[Product]:
-    """NumPy's own product, then ours with packed weights, wherever the precision is not an imitation."""
+    """NumPy's own product, then ours with packed weights, in each precision that is not emulated."""
     rng = np.random.default_rng(0)
     a_MK, b_KN = rng.random((rows, depth), np.float32), rng.random((depth, columns), np.float32)
     ways: dict[tuple[str, str], Callable[[], object]] = {("numpy", "fp32"): partial(np.matmul, a_MK, b_KN)}

@@ -1,4 +1,4 @@
-"""Growing a model folder, and the optimiser's state that lies beside it."""
+"""Growing a model folder by splitting its experts, with the optimiser's state that lies beside it."""
 
 import logging
 from dataclasses import replace

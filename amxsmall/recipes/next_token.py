@@ -1,4 +1,4 @@
-"""The loss of a language model: sampled while it trains, and over the whole vocabulary to validate."""
+"""The next-token loss: a sampled softmax in training, and the full softmax for validation."""
 
 from collections.abc import Callable, Sequence
 
@@ -18,7 +18,7 @@ from amxsmall.recipes.mix.token_files import ANSWER, AVOIDED, TEXT, Document
 from amxsmall.training.loop import Loss
 
 # From a document's roles and its source's answer_weight, to how much each of its tokens counts.
-Weighing = Callable[[np.ndarray, float], np.ndarray]
+LossWeighting = Callable[[np.ndarray, float], np.ndarray]
 
 
 def every_token(role_T: np.ndarray, answer_weight: float) -> np.ndarray:
@@ -32,7 +32,7 @@ def answers_only(role_T: np.ndarray, answer_weight: float) -> np.ndarray:
 
 
 def next_token_loss(
-    network: Network, mixture: Mixture, proposal: Proposal, weigh: Weighing, balance: float
+    network: Network, mixture: Mixture, proposal: Proposal, weigh: LossWeighting, balance: float
 ) -> Loss:
     def loss(rows_N2: np.ndarray, rng: np.random.Generator) -> Tensor:
         documents, sources = mixture.read(rows_N2), (mixture.sources[n] for n in rows_N2[:, 0])

@@ -1,4 +1,4 @@
-"""Post-training: rounds that turn a model which continues text into one that answers, stops and abstains."""
+"""Post-training (SFT, instruction tuning): rounds that teach a model to answer, stop and abstain."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -12,12 +12,12 @@ from amxsmall.model import folder
 from amxsmall.model.language import LanguageModel
 from amxsmall.recipes.mix.conversations import Turn
 from amxsmall.recipes.mix.mixture import Mixture
-from amxsmall.recipes.mix.prepared import Tokenised
+from amxsmall.recipes.mix.prepared import TokenisedSource
 from amxsmall.recipes.next_token import answers_only
 from amxsmall.recipes.posttrain_recipe import Evaluation, PosttrainRecipe, Round
 from amxsmall.recipes.round_scores import abstention_margin, first_turns, scores
-from amxsmall.recipes.stage import Stage
-from amxsmall.recipes.work import check_job, once
+from amxsmall.recipes.stage import TrainingStage
+from amxsmall.recipes.work import cached_json, check_job
 from amxsmall.text.bpe import BytePairTokenizer
 from amxsmall.training.checkpoint import digest
 
@@ -47,9 +47,9 @@ def posttrain(
     for number, prepared in enumerate(rounds, 1):
         place = work / f"round-{number}-{digest([folder.fingerprint(last), prepared.identity])}"
         log.info("Round %d of %d: %s", number, len(rounds), prepared.round.name)
-        if not (place / "model").exists():  # Deleted for its room, perhaps.
+        if not (place / "model").exists():  # The user may have deleted it to save space.
             (place / "done.json").unlink(missing_ok=True)
-        cost = once(place / "done.json", partial(prepared.run, last, place, threads))
+        cost = cached_json(place / "done.json", partial(prepared.run, last, place, threads))
         last = place / "model"
         scored = {test.name: _scored(last, test, turns) for test, turns in tests.items()}
         rows.append({"name": prepared.round.name, **cost, "scores": scored})
@@ -107,7 +107,7 @@ class _PreparedRound:
     @property
     def _teaches_abstention(self) -> bool:
         pairs = zip(self.mixture.sources, self.mixture.prepared, strict=True)
-        chats = (files for source, files in pairs if source.is_chat and isinstance(files, Tokenised))
+        chats = (files for source, files in pairs if source.is_chat and isinstance(files, TokenisedSource))
         return any(BytePairTokenizer.unknown_id in chat.training.ids_T for chat in chats)
 
     def run(self, start: folder.Location, place: Path, threads: int) -> dict[str, Any]:
@@ -130,11 +130,11 @@ class _PreparedRound:
     def _train(self, model: LanguageModel, tokens: int, place: Path, threads: int) -> dict[str, Any]:
         training = self.recipe.training
         training = replace(training, learning_rate=self.round.learning_rate or training.learning_rate)
-        stretch = self.mixture.stretch(max(tokens // training.batch_tokens, 1), self.round.source)
+        phase = self.mixture.phase_steps(max(tokens // training.batch_tokens, 1), self.round.source)
         # Rounds that share a source should not read it in the same order.
         seed = self.recipe.seed + model.history.get("tokens", 0)
-        stage = Stage(
-            model.config, self.mixture, [stretch], training, answers_only, seed, threads, place.name
+        stage = TrainingStage(
+            model.config, self.mixture, [phase], training, answers_only, seed, threads, place.name
         )
         census = stage.census(place)
         record = stage.train(model, census, place)
@@ -148,4 +148,6 @@ def _scored(model: Path, test: Evaluation, turns: list[Turn]) -> dict[str, Any]:
         log.info("Scoring %s rows of %s", f"{len(turns):,}", test.name)
         return scores(LanguageModel.load(model), turns, test.max_tokens)
 
-    return once(model.parent / f"scores-{digest([list(map(asdict, turns)), test.max_tokens])}.json", score)
+    return cached_json(
+        model.parent / f"scores-{digest([list(map(asdict, turns)), test.max_tokens])}.json", score
+    )

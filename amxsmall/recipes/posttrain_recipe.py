@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from amxsmall.recipes.mix.source import WeightedSource
+from amxsmall.recipes.mix.weighted_source import WeightedSource
 from amxsmall.recipes.pretrain_recipe import NextTokenTraining
 from amxsmall.recipes.recipe import zero_or_more
 

@@ -18,9 +18,9 @@ from amxsmall.model.weights import initial_weights
 from amxsmall.recipes.grow import optimiser_state_of
 from amxsmall.recipes.mix.mixture import Census, Mixture
 from amxsmall.recipes.next_token import every_token
-from amxsmall.recipes.pretrain_recipe import PretrainRecipe, Shape
-from amxsmall.recipes.stage import Stage
-from amxsmall.recipes.work import Log, check_job, once
+from amxsmall.recipes.pretrain_recipe import ModelShape, PretrainRecipe
+from amxsmall.recipes.stage import TrainingStage
+from amxsmall.recipes.work import TrainingLog, cached_json, check_job
 from amxsmall.text.bpe import BytePairTokenizer
 from amxsmall.text.bpe_training import train_bpe
 from amxsmall.training.checkpoint import digest
@@ -59,17 +59,17 @@ class Pretraining:
             known_counts_V=counts_V,
         )
 
-    def stage(self, tokens: int) -> Stage:
+    def stage(self, tokens: int) -> TrainingStage:
         recipe = self._recipe
         steps = max(tokens // recipe.training.batch_tokens, 1)
         shares = [phase.share for phase in recipe.phase]
         edges = [round(steps * done / sum(shares)) for done in accumulate(shares, initial=0.0)]
         spans = zip(recipe.phase, pairwise(edges), strict=True)
-        stretches = [self.mixture.stretch(end - first, phase.source) for phase, (first, end) in spans]
-        return Stage(
+        phases = [self.mixture.phase_steps(end - first, phase.source) for phase, (first, end) in spans]
+        return TrainingStage(
             self.model.config,
             self.mixture,
-            stretches,
+            phases,
             recipe.training,
             every_token,
             recipe.seed,
@@ -85,13 +85,13 @@ class Pretraining:
             return tokens
         timed = digest([asdict(self.model.config), self._recipe.training.essentials(), self._threads])
         record = self._work / f"tokens-in-{minutes:g}-minutes-{timed}.json"
-        return once(record, lambda: int(60 * minutes * self._tokens_per_second()))
+        return cached_json(record, lambda: int(60 * minutes * self._tokens_per_second()))
 
     def _tokens_per_second(self) -> float:
         batch_tokens = self._recipe.training.batch_tokens
         trial = self.stage((_COMPILING_STEPS + _TIMED_STEPS) * batch_tokens)
         copies = {name: array.copy() for name, array in self.model.weights.items()}
-        optimiser, loss = trial.learner(copies, np.ones(trial.config.vocabulary_size))
+        optimiser, loss = trial.optimiser_and_loss(copies, np.ones(trial.config.vocabulary_size))
         steps = train(optimiser, loss, trial.batches(), seed=0, threads=trial.threads)
         ends = [time.perf_counter() for _ in steps]
         return batch_tokens / float(np.median(np.diff(ends[_COMPILING_STEPS - 1 :])))
@@ -109,8 +109,8 @@ def pretrain(
     check_job(output, work, recipe.sources, data, start)
     job = Pretraining(recipe, data, work, threads, start)
     model, stage = job.model, job.stage(job.budget())
-    for phase, stretch in zip(recipe.phase, stage.stretches, strict=True):
-        if not stretch.steps:
+    for phase, planned in zip(recipe.phase, stage.phases, strict=True):
+        if not planned.steps:
             log.warning(
                 "The phase %r is left out: its share of %d steps rounds to none.", phase.name, stage.steps
             )
@@ -142,14 +142,14 @@ def _starting_model(
         if recipe.model:
             raise UsageError(f"--from {start} sets the model's shape, so leave [model] out of the recipe.")
         return LanguageModel.load(start)
-    config = (recipe.model or Shape()).config()
+    config = (recipe.model or ModelShape()).config()
     # A chat has no one field to read, and `unanswerable` decides which of its rows are.
     made_from = [
         (one.fingerprint(data), one.unanswerable if one.is_chat else one.text, one.weight)
         for one in recipe.sources
         if one.path
     ]
-    merges = once(
+    merges = cached_json(
         work / "tokens" / f"merges-{digest([made_from, config.vocabulary_size])}.json",
         lambda: train_bpe(_vocabulary_sample(recipe, data), config.vocabulary_size).merges,
     )
@@ -190,7 +190,9 @@ def _expert_figures(config: Config, census: Census, earlier_tokens: int) -> dict
     return {"first_block_share": share}
 
 
-def _history(before: dict[str, Any], recipe: PretrainRecipe, census: Census, record: Log) -> dict[str, Any]:
+def _history(
+    before: dict[str, Any], recipe: PretrainRecipe, census: Census, record: TrainingLog
+) -> dict[str, Any]:
     """Nothing here depends on the clock, so a resumed run writes the very same folder."""
     texts = {source.name for source in recipe.sources if source.path and source.use == "text"}
     curve = [

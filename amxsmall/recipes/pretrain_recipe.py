@@ -6,14 +6,14 @@ from typing import Any, Literal
 from amxsmall.checks import FRACTION, check_fields, whole
 from amxsmall.model.config import Config, Experts, preset_named
 from amxsmall.model.routing import BALANCE
-from amxsmall.recipes.mix.source import WeightedSource
+from amxsmall.recipes.mix.weighted_source import WeightedSource
 from amxsmall.recipes.recipe import zero_or_more
 from amxsmall.text.bpe import FIRST_MERGED_ID
 from amxsmall.training.optimiser import Schedule
 
 
 @dataclass(frozen=True)
-class Shape:
+class ModelShape:
     """A preset, and what differs from it."""
 
     preset: str = "small"
@@ -71,7 +71,7 @@ class NextTokenTraining:
         check_fields(self, document_tokens=whole(2, self.batch_tokens), warm_up=FRACTION, cool_down=FRACTION)
 
     def essentials(self) -> dict[str, Any]:
-        """How often a run stops to validate and save does not change what it learns."""
+        """The settings that change what is learnt, which leaves out how often to validate and save."""
         idle = ("checkpoint_steps", "validation_tokens")
         return {key: value for key, value in vars(self).items() if key not in idle}
 
@@ -99,7 +99,7 @@ class Phase:
 class PretrainRecipe:
     budget: Budget
     phase: tuple[Phase, ...]
-    model: Shape | None = None  # Left out with --from.
+    model: ModelShape | None = None  # Left out with --from.
     training: NextTokenTraining = NextTokenTraining()
     seed: int = 0
 

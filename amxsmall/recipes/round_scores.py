@@ -22,7 +22,7 @@ def first_turns(path: str, data: Path) -> list[Turn]:
 
 def scores(model: LanguageModel, turns: Sequence[Turn], max_tokens: int) -> dict[str, Any]:
     """A score cannot tell a weak model from a broken one, so some generations come with it."""
-    done, answers = _asked(model, turns, max_tokens)
+    done, answers = _generated(model, turns, max_tokens)
     samples = [
         {"prompt": turns[n].prompt, "answer": answers[n], "wanted": list(turns[n].answers)}
         for n in np.unique(np.linspace(0, len(turns) - 1, SAMPLES, dtype=int))
@@ -36,11 +36,11 @@ def abstention_margin(model: LanguageModel, unanswerable: Sequence[Turn], false_
 
     Greedy decoding alone abstains far too often: abstaining is one token, and answering is spread over many.
     """
-    leads = [one.lead for one in _asked(model, unanswerable, 1)[0]]
+    leads = [one.lead for one in _generated(model, unanswerable, 1)[0]]
     return round(float(np.quantile(leads, false_answers)), 4)
 
 
-def _asked(
+def _generated(
     model: LanguageModel, turns: Sequence[Turn], max_tokens: int
 ) -> tuple[list[Completion], list[str | None]]:
     prompts, passages = [turn.prompt for turn in turns], [turn.passage for turn in turns]

@@ -1,4 +1,4 @@
-"""The text that a recipe draws on."""
+"""A recipe's source: the files that it names, and their texts."""
 
 import glob
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""One run of a language model over a mixture: all of pretraining, or one round of post-training."""
+"""A stage of training a language model on a mixture: all of pretraining, or one round of post-training."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -14,11 +14,10 @@ from amxsmall.model.language import LanguageModel
 from amxsmall.model.negatives import Proposal
 from amxsmall.model.network import Network
 from amxsmall.model.weights import Arrays
-from amxsmall.recipes.mix.mixture import Census, Mixture
-from amxsmall.recipes.mix.order import Stretch, batches
-from amxsmall.recipes.next_token import Weighing, next_token_loss, validation_loss
+from amxsmall.recipes.mix.mixture import Census, Mixture, PhaseSteps, batches
+from amxsmall.recipes.next_token import LossWeighting, next_token_loss, validation_loss
 from amxsmall.recipes.pretrain_recipe import NextTokenTraining
-from amxsmall.recipes.work import CHECKPOINT, Log, once
+from amxsmall.recipes.work import CHECKPOINT, TrainingLog, cached_json
 from amxsmall.training.checkpoint import Checkpoint, digest
 from amxsmall.training.loop import Loss
 from amxsmall.training.optimiser import AdamW
@@ -28,43 +27,45 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Stage:
+class TrainingStage:
     config: Config
     mixture: Mixture
-    stretches: Sequence[Stretch]
+    phases: Sequence[PhaseSteps]
     training: NextTokenTraining
-    weigh: Weighing
+    weigh: LossWeighting
     seed: int
     threads: int
     start: str  # Identifies the model that it starts from.
 
     @property
     def steps(self) -> int:
-        return sum(stretch.steps for stretch in self.stretches)
+        return sum(phase.steps for phase in self.phases)
 
     def batches(self) -> Iterator[np.ndarray]:
-        return batches(self.mixture.prepared, self.stretches, self.training.batch_tokens, self.seed)
+        return batches(self.mixture.prepared, self.phases, self.training.batch_tokens, self.seed)
 
     def census(self, work: Path) -> Census:
         def take() -> dict[str, Any]:
             census = self.mixture.census(self.batches(), self.config)
             return asdict(census) | {"token_counts": census.token_counts.tolist()}
 
-        found = once(work / f"census-{digest(self._identity())}.json", take)
+        found = cached_json(work / f"census-{digest(self._identity())}.json", take)
         return Census(**found | {"token_counts": np.array(found["token_counts"], np.int64)})
 
     def proposal(self, counts_V: np.ndarray) -> Proposal:
         return Proposal(counts_V, self.training.negatives, self.steps, self.training.least_draws)
 
-    def learner(self, weights: Arrays, counts_V: np.ndarray) -> tuple[AdamW, Loss]:
+    def optimiser_and_loss(self, weights: Arrays, counts_V: np.ndarray) -> tuple[AdamW, Loss]:
         training, network = self.training, Network.for_training(self.config, weights)
         loss = next_token_loss(network, self.mixture, self.proposal(counts_V), self.weigh, training.balance)
         return AdamW(network.weights, training.schedule(self.steps)), loss
 
-    def train(self, model: LanguageModel, census: Census, work: Path, inherited: Arrays | None = None) -> Log:
+    def train(
+        self, model: LanguageModel, census: Census, work: Path, inherited: Arrays | None = None
+    ) -> TrainingLog:
         """Change `model` in place. `inherited` is the state of the optimiser that gave its weights."""
         model.token_counts = model.token_counts + census.token_counts
-        optimiser, loss = self.learner(model.weights, model.token_counts)
+        optimiser, loss = self.optimiser_and_loss(model.weights, model.token_counts)
         if inherited:
             optimiser.inherit(inherited)
         checkpoint = Checkpoint(work / CHECKPOINT, self._identity() | {"threads": self.threads})
@@ -73,9 +74,9 @@ class Stage:
         model.weights = folder.as_stored(optimiser.settled())
         return record
 
-    def _run(self, optimiser: AdamW, loss: Loss, checkpoint: Checkpoint, work: Path) -> Log:
+    def _run(self, optimiser: AdamW, loss: Loss, checkpoint: Checkpoint, work: Path) -> TrainingLog:
         """To the end, from the optimiser's step."""
-        record, every = Log(work / "log.jsonl", optimiser.steps_done), self.training.checkpoint_steps
+        record, every = TrainingLog(work / "log.jsonl", optimiser.steps_done), self.training.checkpoint_steps
         held_out = {
             source.name: documents
             for source, prepared in zip(self.mixture.sources, self.mixture.prepared, strict=True)
@@ -111,7 +112,7 @@ class Stage:
             "data": [source.fingerprint for source in self.mixture.prepared],
             "budget": self.steps,
             "sources or weights": [
-                list(map(asdict, self.stretches)),
+                list(map(asdict, self.phases)),
                 list(map(asdict, self.mixture.sources)),
             ],
             "model": asdict(self.config),

@@ -38,7 +38,7 @@ def check_job(
 
 
 def check_apart(start: folder.Location, output: Path) -> None:
-    """Otherwise the same command would start from its own result, with the old model's MODEL.work."""
+    """Refuse to overwrite the starting model: a repeat of the command would start from its own result."""
     if output.resolve() == folder.locate(start).resolve():
         raise UsageError(f"{output} is the model to start from. Give the new one a folder of its own.")
 
@@ -47,7 +47,7 @@ def damaged(path: Path) -> TrainingError:
     return TrainingError(f"{path}: damaged, or not of this job. Move it away, and run the command again.")
 
 
-def once(path: Path, make: Callable[[], Any]) -> Any:
+def cached_json(path: Path, make: Callable[[], Any]) -> Any:
     """A value that is costly, or would differ next time: made on the first call, and then read as JSON."""
     if not path.exists():
         _write(path, json.dumps(make()))
@@ -57,7 +57,7 @@ def once(path: Path, make: Callable[[], Any]) -> Any:
         raise damaged(path) from None
 
 
-class Log:
+class TrainingLog:
     """JSON Lines, one for each checkpoint. Lines past the step that a run resumes from are dropped."""
 
     KEYS = ("step", "tokens", "training_loss", "validation", "seconds", "cpu_seconds")

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from amxsmall.errors import DataError
-from amxsmall.rows.compression import unpacked_chunks
+from amxsmall.rows.compression import decompressed_chunks
 from amxsmall.rows.conll import Conll
 from amxsmall.rows.header import SAMPLE_CHARACTERS, looks_like_header, read_header
 from amxsmall.rows.json_layouts import JsonArray, JsonLines, JsonObjects, is_indented
-from amxsmall.rows.layouts import Document, FastText, FiledDocument, Lines
+from amxsmall.rows.layouts import FastText, Lines, WholeFile, WholeFileWithLabel
 from amxsmall.rows.locations import STANDARD_STREAM, is_url, open_input, without_query
 from amxsmall.rows.options import MAX_ROW_CHARACTERS, ReadOptions
-from amxsmall.rows.parquet import Batches, read_batches
+from amxsmall.rows.parquet import ParquetLayout, read_batches
 from amxsmall.rows.paths import FileName
 from amxsmall.rows.row import SOURCE_COLUMNS, Parsed, Reject, Row, with_source
 from amxsmall.rows.stream import TextStream, count_line_ends
@@ -31,7 +31,7 @@ BLOCK_SIZE = 1 << 18
 
 
 @dataclass(frozen=True)
-class Sourced:
+class WithSource:
     """Another layout, whose rows also say where they are from."""
 
     layout: Lines | Parsed
@@ -46,7 +46,7 @@ class Sourced:
 
 @dataclass
 class Block:
-    layout: Lines | Batches | Parsed | Sourced
+    layout: Lines | ParquetLayout | Parsed | WithSource
     line: int
     content: Any  # Text, an Arrow batch, a list of rows, or the Reject that stands for what was not read.
     offset: int  # Roughly how many of the file's stored bytes lie before the block's end.
@@ -61,7 +61,7 @@ class Block:
         """Given `fields`, the rows may lack all others."""
         if isinstance(self.content, Reject):
             return [self.content]
-        if isinstance(self.layout, Batches):
+        if isinstance(self.layout, ParquetLayout):
             return self.layout.parse(self.content, self.line, fields)
         return self.layout.parse(self.content, self.line)
 
@@ -86,7 +86,7 @@ def read_blocks(
         layout, contents = _open_contents(file, shown, format, name.compression, options)
         # A workbook is not read in order, so it is all taken to lie at its first byte.
         has_offsets = format != "xlsx" and (is_url(path) or file.seekable())
-        described = Sourced(layout) if options.with_source else layout
+        described = WithSource(layout) if options.with_source else layout
         for line, content in contents:
             yield Block(described, line, content, file.tell() if has_offsets else 0)
 
@@ -98,7 +98,7 @@ def _open_contents(
     if format == "xlsx":
         columns, rows = read_sheet(file, path, options)
         return Parsed(path, columns), _gather(rows)
-    chunks = unpacked_chunks(file, path, compression)
+    chunks = decompressed_chunks(file, path, compression)
     if format == "wet":
         return Parsed(path, WET_COLUMNS), _gather(read_wet(chunks, path))
     stream = TextStream(chunks, options)
@@ -143,7 +143,7 @@ def _read_layout(stream: TextStream, path: str, format: str | None, options: Rea
     if format == "conll":
         return Conll.of(stream.peek(SAMPLE_CHARACTERS), path, options)
     if format in ("document", "folders"):
-        return (Document if format == "document" else FiledDocument)(path, options)
+        return (WholeFile if format == "document" else WholeFileWithLabel)(path, options)
     # Among lines that end in LF a lone CR is text, as it is to wc and sed. CR CR LF is a CRLF written twice.
     # An LF that only ends the file tells nothing, since editors add one.
     before, _, after = stream.peek(BLOCK_SIZE + 1).partition("\n")

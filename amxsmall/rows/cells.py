@@ -1,4 +1,4 @@
-"""What a table's cell holds besides plain text: a list, a number, or a quote that guards a formula."""
+"""Lists and numbers in a table's cells, and the guard against CSV (formula) injection."""
 
 import ast
 import json

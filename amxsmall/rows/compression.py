@@ -1,4 +1,4 @@
-"""A file's bytes, decompressed a chunk at a time."""
+"""Streaming decompression of gzip and Zstandard, a chunk at a time."""
 
 import gzip
 import re
@@ -49,7 +49,7 @@ class _Peeked:
         return part + self._file.read(size - len(part))
 
 
-def unpacked_chunks(file: BinaryIO, path: str, compression: str) -> Iterator[bytes]:
+def decompressed_chunks(file: BinaryIO, path: str, compression: str) -> Iterator[bytes]:
     """`compression` is what the file's name says. Where it says none, the first bytes decide."""
     peeked = _Peeked(file)
     found = (kind for start, kind in _COMPRESSION_OF_SIGNATURE.items() if peeked.head.startswith(start))

@@ -31,7 +31,7 @@ class Conll(Lines):
             return cls(path, options, options.columns.index("tokens"), options.columns.index("tags"))
         columns = _columns(sample)
         tagged = [index for index, column in enumerate(columns) if _are_tags(column)]
-        # CoNLL-2003 has phrases before its entities.
+        # CoNLL-2003 has a column of chunk tags, such as B-NP, before that of its entities.
         entities = [index for index in tagged if not {"B-NP", "I-NP"} & set(columns[index])] or tagged
         if len(entities) > 1:
             either = " and ".join(str(index + 1) for index in entities)
@@ -56,23 +56,25 @@ class Conll(Lines):
         return unfinished[-8:]
 
     def parse(self, text: str, line: int) -> list[Row | Reject]:
-        return [self._sentence(lines, said) for lines, said in _sentences(self.split(text, line))]
+        return [
+            self._sentence(lines, stated_text) for lines, stated_text in _sentences(self.split(text, line))
+        ]
 
-    def _sentence(self, lines: list[tuple[int, str]], said: str | None) -> Row | Reject:
+    def _sentence(self, lines: list[tuple[int, str]], stated_text: str | None) -> Row | Reject:
         tokens, tags = [], []
         for number, line in lines:
-            if BAD_BYTES in line + (said or ""):
+            if BAD_BYTES in line + (stated_text or ""):
                 return self.undecodable(number)
             if len(cells := _cells(line)) <= max(self.token, self.tag):
                 return Reject(f"{self.path}:{number}", "expected a token and its tag")
             tokens.append(cells[self.token])
             tags.append(cells[self.tag])
-        fields = {"text": said or joined(tokens), "tokens": tokens, "tags": tags}
+        fields = {"text": stated_text or joined(tokens), "tokens": tokens, "tags": tags}
         return Row(fields, f"{self.path}:{lines[0][0]}")
 
 
 def looks_like_conll(sample: str) -> bool:
-    """A column of letters such as S, M and L may as well be a table's."""
+    """It takes an O and a labelled tag, since bare letters such as S, M and L may be a table's sizes."""
     columns = _columns(sample)
     return len(columns) > 1 and any(_are_tags(x) and "O" in x and max(map(len, x)) > 2 for x in columns)
 
@@ -81,15 +83,14 @@ def _columns(sample: str) -> list[tuple[str, ...]]:
     lines = re.split(r"\r\n?|\n", sample)
     whole = enumerate(lines[:-1] or lines)
     rows = [_cells(line) for sentence, _ in _sentences(whole) for _, line in sentence]
-    # A stray line is for its sentence to be rejected by, and not to hide a column.
+    # The median, so that a malformed line rejects only its own sentence and hides no column.
     width = sorted(map(len, rows))[len(rows) // 2] if rows else 0
     return list(zip(*(cells for cells in rows if len(cells) == width), strict=True))
 
 
 def _are_tags(column: Sequence[str]) -> bool:
-    return set(column) != {"O"} and sum(TAG.fullmatch(cell) is not None for cell in column) > 0.9 * len(
-        column
-    )
+    tags = sum(TAG.fullmatch(cell) is not None for cell in column)
+    return set(column) != {"O"} and tags > 0.9 * len(column)
 
 
 def _sentences(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[list[tuple[int, str]], str | None]]:
@@ -97,11 +98,11 @@ def _sentences(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[list[tuple[in
     for is_gap, group in groupby(lines, lambda line: not line[1].strip() or line[1].startswith("-DOCSTART-")):
         if is_gap:
             continue
-        sentence, said = list(group), None
+        sentence, stated_text = list(group), None
         while sentence and _is_comment(sentence[0][1]):
-            said = match[1] if (match := _TEXT_COMMENT.match(sentence.pop(0)[1])) else said
+            stated_text = match[1] if (match := _TEXT_COMMENT.match(sentence.pop(0)[1])) else stated_text
         if sentence:
-            yield sentence, said
+            yield sentence, stated_text
 
 
 def _is_comment(line: str) -> bool:

@@ -1,4 +1,4 @@
-"""From the records of a table to its rows, which first needs settling whether its quotes are text."""
+"""CSV and TSV records into rows, with the decision whether a file's quotes are quoting or plain text."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,9 +17,10 @@ SURE_VOTES = 10
 
 @dataclass(frozen=True)
 class Delimited(Quoted):
-    """A table is written either with quotes around awkward cells, or by joining its cells as they are.
+    """A table is either quoted, as RFC 4180 has it, or joined: its cells are as they were, quotes and all.
 
-    Most lines read the same both ways, or fit the header in only one. The rest go by `votes`.
+    Most lines parse the same either way, or fit the header in only one. For the rest, the sign of `votes`
+    decides: positive is quoted, and negative is joined.
     """
 
     votes: int = 0  # Of its first rows, as `count_votes` gives them.
@@ -32,7 +33,7 @@ class Delimited(Quoted):
         if self.votes >= SURE_VOTES or self.options.quoting or '"' not in text:
             return self.rows(self.records(text), line, BAD_BYTES in text)
         votes = self.votes if self.votes <= -SURE_VOTES else self.votes + self.count_votes(text)
-        return self.rows(self._weighed_records(text, votes), line, BAD_BYTES in text)
+        return self.rows(self._records_by_votes(text, votes), line, BAD_BYTES in text)
 
     def rows(self, records: Iterable[Record], line: int, has_bad_bytes: bool = False) -> list[Row | Reject]:
         names, width, (*_, last_name) = self.columns, len(self.header), self.header or [None]
@@ -51,7 +52,7 @@ class Delimited(Quoted):
                 rows.append(self.undecodable(line + offset))
             elif "".join(cells[width:]).strip():
                 rows.append(
-                    Reject(place, f"{len(cells)} cells under a header of {width}; {self._cure(joined)}")
+                    Reject(place, f"{len(cells)} cells under a header of {width}; {self._advice_for(joined)}")
                 )
             elif width > 1 and (cells[0].strip('\ufeff"'), *cells[1:width]) == self.header:
                 rows.append(Reject(place, REPEATED_HEADER))
@@ -60,11 +61,11 @@ class Delimited(Quoted):
         return rows
 
     def count_votes(self, text: str) -> int:
-        """The rows that only quoting explains, less those that no program which quotes would write."""
+        """One up for a row that only a quoting writer would give, and one down for one that none would."""
         if '"' not in text:
             return 0
         votes, n_records, quoted_marks = 0, 0, []
-        for _, own, cells in self._spelt_records(text):
+        for _, own, cells in self._records_with_lines(text):
             if abs(votes) >= SURE_VOTES:
                 return votes
             n_records += 1
@@ -80,16 +81,15 @@ class Delimited(Quoted):
                 quoted := "".join(x[0].strip('"') for x in self._quoted_cell.finditer(written))
             ):
                 quoted_marks.append(re.sub("[a-zA-Z0-9]", "", quoted))
-        if not (
-            self._is_often_joined and 0 < len(quoted_marks) <= n_records / 2
-        ):  # Some quote a whole column.
+        # Where most rows have quotes, the writer may be quoting a whole column.
+        if not (self._is_often_joined and 0 < len(quoted_marks) <= n_records / 2):
             return votes
         # Programs differ on which marks call for quotes, but each is consistent.
         harmless = set(self._quoted_cell.sub("", text)) - {self.delimiter, "\r"}
         return votes - sum(map(harmless.issuperset, quoted_marks))
 
-    def _weighed_records(self, text: str, votes: int) -> Iterator[Record]:
-        for start, own, cells in self._spelt_records(text):
+    def _records_by_votes(self, text: str, votes: int) -> Iterator[Record]:
+        for start, own, cells in self._records_with_lines(text):
             if cells is None:
                 yield start, self._unpaired(own[0])
             elif votes > 0 or '"' not in own[0]:
@@ -105,7 +105,7 @@ class Delimited(Quoted):
             else:
                 yield start, cells
 
-    def _cure(self, too_wide: str) -> str:
+    def _advice_for(self, too_wide: str) -> str:
         advice = f"quote any cell that holds {self.delimiter!r}"
         if not self.options.has_flags:
             return advice
@@ -118,7 +118,7 @@ class Delimited(Quoted):
         return self._fits(self._split(lines[0])) and self._fits(self._split(lines[-1]))
 
     def _are_whole_rows(self, lines: Sequence[str]) -> bool:
-        """Too regular to be the lines of one cell, in which a tab would be an indent."""
+        """Whether every line fits the header, which is too regular for the lines of one quoted cell."""
         rows = list(filter(None, map(self._split, lines)))
         return len(rows) > 2 and len(self.header) > 1 and all(self._fits(row) and row[0] for row in rows)
 
@@ -134,7 +134,7 @@ class Delimited(Quoted):
         return not is_prose and (votes < 0 or len(lines) == 1 or self._are_alike(lines))
 
     def _are_alike(self, lines: Sequence[str]) -> bool:
-        """As rows are, with blanks and numbers in the same columns, and the lines of a letter are not."""
+        """Whether the first and last lines have blanks and numbers in the same columns, as rows would."""
         first, last = (self._split(line)[: len(self.header)] for line in (lines[0], lines[-1]))
         return all(
             (bool(above), above.isdecimal()) == (bool(below), below.isdecimal())

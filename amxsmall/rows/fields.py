@@ -126,7 +126,7 @@ def text_of(fields: Mapping[str, Any], name: str) -> str:
 
 
 def whole_characters(text: str) -> str:
-    """JSON can spell half an emoji, which UTF-8 cannot. One character for another keeps the offsets."""
+    """Replace lone surrogates, which JSON allows and UTF-8 does not. The offsets stay as they were."""
     if not text.isascii():
         try:
             text.encode("utf-16")  # Many times quicker than a search.

@@ -1,4 +1,4 @@
-"""Finding the header and the delimiter of a table from its first lines."""
+"""Sniffing a table: finding its header and its delimiter from the first lines."""
 
 import logging
 import re
@@ -37,26 +37,26 @@ Records = dict[int, list[str]]  # The cells of each record that is not blank, by
 
 
 @dataclass
-class Top:
+class TableHead:
     """The first lines of a table, as they look under one delimiter."""
 
     line: int  # Of the header, from 0.
     header: list[str]
     below: list[list[str]]
     is_titled: bool = False  # Lines above the header are left out.
-    rival: int | None = None  # Another line that could be the header.
+    other_line: int | None = None  # Another line that could be the header.
 
     @classmethod
-    def of(cls, records: Iterable[Record], options: ReadOptions) -> "Top | None":
+    def of(cls, records: Iterable[Record], options: ReadOptions) -> "TableHead | None":
         first = islice(records, SAMPLE_RECORDS)
         filled = {line: cells for line, cells in first if isinstance(cells, list) and _width(cells)}
         if not filled:
             return None
         if options.columns and not options.header_line:
             return cls(-1, list(options.columns), list(filled.values()))
-        line, rival = (min(filled), None) if options.header_line else _header_line(filled)
+        line, other_line = (min(filled), None) if options.header_line else _header_line(filled)
         header = list(options.columns or filled[line])
-        return cls(line, header, _below(line, filled), line > min(filled), rival)
+        return cls(line, header, _below(line, filled), line > min(filled), other_line)
 
     @property
     def plausibility(self) -> tuple[bool, bool, bool, bool, float]:
@@ -69,8 +69,8 @@ class Top:
 
     def confirm(self, path: str, first_line: int, options: ReadOptions) -> None:
         """Refuse a header that is in doubt, and tell of one that leaves lines out."""
-        if self.rival is not None:
-            either = " or ".join(str(first_line + line) for line in sorted([self.line, self.rival]))
+        if self.other_line is not None:
+            either = " or ".join(str(first_line + line) for line in sorted([self.line, self.other_line]))
             advice = options.advice("Choose with --header-line")
             raise DataError(f"{path}: the header could be on line {either}. {advice}.")
         if not (options.header_line or options.columns) and self._is_a_row():
@@ -79,7 +79,7 @@ class Top:
             )
             raise DataError(f"{path}: there seems to be no header. {advice}.")
         if self.is_titled:
-            tell_once(
+            log_once(
                 f"{path}: the header is on line {first_line + self.line}, and what is above is left out."
             )
 
@@ -91,7 +91,7 @@ class Top:
         return tuple(self.header[:width])
 
     def _is_a_row(self) -> bool:
-        """A label such as "review" would pass for the name of the text, were it not met again below."""
+        """A first line with "review" in it looks like a header. If "review" recurs below, it is a label."""
         usual = [index for index, name in enumerate(self.header) if names_a_text([name], USUAL_FIELDS)]
         recurs = all(self.header[index] in _column(self.header, self.below, index) for index in usual)
         return bool(usual) and recurs and any(map(is_sentence, self.header))
@@ -110,7 +110,9 @@ def read_header(stream: TextStream, path: str, usual_delimiter: str, options: Re
 
     sample = _sample(stream)
     layouts = [Delimited(path, options, mark, cr_ends_lines=stream.cr_ends_lines) for mark in delimiters]
-    tops = [(layout, top) for layout in layouts if (top := Top.of(_first_records(layout, sample), options))]
+    tops = [
+        (layout, top) for layout in layouts if (top := TableHead.of(_first_records(layout, sample), options))
+    ]
     if not tops:
         return replace(layouts[0], header=options.columns or ())
     (layout, top), *others = sorted(tops, key=lambda pair: pair[1].plausibility, reverse=True)
@@ -150,7 +152,7 @@ def _first_records(layout: Delimited, sample: str) -> Iterator[Record]:
         yield line, layout.lines(sample)[0].rstrip("\r\n").split(layout.delimiter) if is_stray else cells
 
 
-def _take_header(stream: TextStream, layout: Delimited, top: Top) -> Delimited:
+def _take_header(stream: TextStream, layout: Delimited, top: TableHead) -> Delimited:
     padded = len(top.header) > 1 and all(name.startswith(" ") for name in top.header[1:])
     layout, line, sample = replace(layout, padded=padded), stream.line, _sample(stream)
     lines, ((_, cells), *rest) = layout.lines(sample), islice(layout.records(sample), 2)
@@ -217,7 +219,7 @@ def _signs_of_header(line: int, records: Records) -> int:
 
 
 def _stands_out(cell: str, values: list[str]) -> bool:
-    """A word over numbers, over sentences, or over a few labels that it is not among."""
+    """Whether a cell looks like a name: a word above numbers, sentences or labels that it is not among."""
     if _is_number(cell):
         return False
     are_labels = 4 * len(set(values)) <= len(values) and cell not in values
@@ -236,7 +238,7 @@ def _is_missing(cell: str) -> bool:
 
 
 def _second_header(records: Records) -> int | None:
-    """Notes as wide as the table pass for its first rows, but for the one blank line that ends them."""
+    """Notes as wide as the table look like rows. A header just after the only blank line gives them away."""
     after_gaps = _after_gaps(records)
     return after_gaps[0] if len(after_gaps) == 1 and names_a_text(records[after_gaps[0]]) else None
 
@@ -268,6 +270,6 @@ def _width(cells: Sequence[str]) -> int:
 
 
 @lru_cache(maxsize=4096)
-def tell_once(message: str) -> None:
+def log_once(message: str) -> None:
     """A run opens each file several times."""
     log.info("%s", message)

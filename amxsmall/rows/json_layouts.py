@@ -1,4 +1,4 @@
-"""Where the rows of a JSON file end, and what they hold."""
+"""The layouts of JSON: JSON Lines (JSONL), an array, and indented objects one after another."""
 
 import json
 import re
@@ -25,9 +25,9 @@ class JsonLines(Lines):
         return None
 
     def parse(self, text: str, line: int) -> list[Row | Reject]:
-        return self._parse_sound(text, line) or super().parse(text, line)
+        return self._parse_fast(text, line) or super().parse(text, line)
 
-    def _parse_sound(self, text: str, line: int) -> list[Row | Reject] | None:
+    def _parse_fast(self, text: str, line: int) -> list[Row | Reject] | None:
         """None unless each line is just an object. This bounds the speed of a run, so it loops only in C."""
         if BAD_BYTES in text or ("\r" in text and "\r" in (text := text.replace("\r\n", "\n"))):
             return None

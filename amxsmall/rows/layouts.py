@@ -1,4 +1,4 @@
-"""Where the rows of a text file end, and what they hold: plain text, and the base of the other layouts."""
+"""Layouts, which say where a file's rows end and how to parse them: the base class, plain text, fastText."""
 
 import os
 import re
@@ -38,11 +38,11 @@ class Lines:
         return max(text.rfind("\n"), text.rfind("\r", 0, -1) if self.cr_ends_lines else -1) + 1
 
     def stray_end(self, unfinished: str) -> int:
-        """Where a row that never ends would, if all that is wrong with it is a stray quote."""
+        """For a row with no end in sight: where it ends if its opening quote is a stray one, or else 0."""
         return 0
 
     def abridge(self, unfinished: str) -> str:
-        """A few characters that leave a row as open as `unfinished` does. For skipping a huge row."""
+        """A few characters that leave the parser in the same state as `unfinished`, to skip a huge row."""
         return unfinished[-1:]
 
     def parse(self, text: str, line: int) -> list[Row | Reject]:
@@ -70,7 +70,7 @@ class Lines:
         return Reject(f"{self.path}:{line}", f"bytes that are not {self.options.encoding}. {advice}")
 
 
-class Document(Lines):
+class WholeFile(Lines):
     """Plain text, a file a row."""
 
     @property
@@ -88,7 +88,7 @@ class Document(Lines):
         return [self.undecodable(line) if BAD_BYTES in text else row]
 
 
-class FiledDocument(Document):
+class WholeFileWithLabel(WholeFile):
     """A document whose label is the name of its folder."""
 
     @property

@@ -1,4 +1,4 @@
-"""What a user can say about how files are to be read."""
+"""ReadOptions: what a user can say about how files are to be read."""
 
 from dataclasses import dataclass
 

@@ -21,7 +21,7 @@ NO_PYTHON_VALUE = (ValueError, OverflowError, KeyError)
 
 
 @dataclass(frozen=True)
-class Batches:
+class ParquetLayout:
     """The layout of a Parquet file."""
 
     path: str
@@ -64,7 +64,7 @@ def _value(column: Any, index: int, name: str, unreadable: dict[int, str]) -> An
 
 def read_batches(
     source: BinaryIO, path: str, options: ReadOptions, fields: Collection[str] | None, batch_bytes: int
-) -> Iterator[tuple[Batches, int, Any, int]]:
+) -> Iterator[tuple[ParquetLayout, int, Any, int]]:
     """The layout, first row number, content and offset of each block. Cuts do not depend on `fields`."""
     pa = import_extra("pyarrow", "parquet")
     stored_bytes = source.seek(0, os.SEEK_END)
@@ -120,7 +120,7 @@ def _open(source: BinaryIO, **settings: Any) -> Any:
 
 def _layout(
     file: Any, path: str, options: ReadOptions, fields: Collection[str] | None
-) -> tuple[Batches, list[str] | None]:
+) -> tuple[ParquetLayout, list[str] | None]:
     """Also the columns to ask pyarrow for. None is all."""
     stored = file.schema_arrow.names
     names, selected = distinct_names(stored), None
@@ -132,10 +132,12 @@ def _layout(
     source = SOURCE_COLUMNS if options.with_source else ()
     if {*names, *partitions} & set(source):
         raise DataError(f"{path}: {SOURCE_CLASH}.")
-    return Batches(path, (*(selected or names), *partitions, *source), partitions, bool(source)), selected
+    return ParquetLayout(
+        path, (*(selected or names), *partitions, *source), partitions, bool(source)
+    ), selected
 
 
-def _completed(batch: Any, layout: Batches, line: int) -> Any:
+def _completed(batch: Any, layout: ParquetLayout, line: int) -> Any:
     """The batch with the columns of its layout, in types whose rows Arrow can filter."""
     pa = import_extra("pyarrow", "parquet")
     fields = [field.with_type(_without_views(field.type)) for field in batch.schema]

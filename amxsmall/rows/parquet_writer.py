@@ -176,24 +176,22 @@ def _infer(rows: Sequence[Row], name: str, type: pa.DataType | None = None) -> p
     except NO_SUCH_TYPE:
         return _texts(values)
     is_too_deep = _depth(array.type) > MAX_DEPTH
-    return _texts(values) if is_too_deep or _takes_truth_for_number(values, array.type) else array
+    return _texts(values) if is_too_deep or _reads_bool_as_number(values, array.type) else array
 
 
 def _depth(type: pa.DataType) -> int:
     return max((1 + _depth(type.field(index).type) for index in range(type.num_fields)), default=0)
 
 
-def _takes_truth_for_number(values: list[Any], inferred: pa.DataType) -> bool:
+def _reads_bool_as_number(values: list[Any], inferred: pa.DataType) -> bool:
     """Among floats, Arrow reads true as 1.0."""
     if "double" not in str(inferred):
         return False
     if pa.types.is_list(inferred):
-        return _takes_truth_for_number(
-            [item for value in values for item in value or ()], inferred.value_type
-        )
+        return _reads_bool_as_number([item for value in values for item in value or ()], inferred.value_type)
     if pa.types.is_struct(inferred):
         return any(
-            _takes_truth_for_number([x.get(one.name) for x in values if x], one.type) for one in inferred
+            _reads_bool_as_number([x.get(one.name) for x in values if x], one.type) for one in inferred
         )
     return bool in map(type, values)
 
@@ -210,7 +208,7 @@ def _typed(values: list[Any], type: pa.DataType) -> pa.Array:
 
 
 def _escaped(value: Any) -> Any:
-    """Half an emoji has no UTF-8, so it is written as its JSON escape, as in the other formats."""
+    """A lone surrogate has no UTF-8, so it is written as its JSON escape, as in the other formats."""
     if isinstance(value, list):
         return list(map(_escaped, value))
     if isinstance(value, dict):

@@ -38,8 +38,8 @@ SOURCE_FORMATS = ("wet", "xlsx", "conll")
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 # Files that describe a data set, or that a run left beside its output.
-_PAPERWORK = re.compile(
-    # LICENSE-MIT.txt is paperwork, but license_plates.txt and citation_train.json are data.
+_METADATA_FILE = re.compile(
+    # LICENSE-MIT.txt is not data, but license_plates.txt and citation_train.json are.
     r"(licen[cs]e|copying|notice|changelog|citation|manifest|checksums?|(md5|sha\d+)sums?"
     r"|(readme|(?-i:LICEN[CS]E|COPYING|NOTICE))([-_.][a-z]+)?)(\.(txt|json|md))?|manifest\.(csv|tsv|jsonl)"
     r"|(dataset_(infos?|dict)|dataset-metadata|datapackage|metadata|state|stats)\.json|.*\.rejects\.jsonl"
@@ -174,7 +174,7 @@ def _data_files(folder: str, found: list[str], options: ReadOptions, any_extensi
         return narrowed(
             [x for x in files if os.path.normpath(os.path.dirname(x)) != top], "in no class's folder"
         )
-    files = narrowed([x for x in files if not _PAPERWORK.fullmatch(os.path.basename(x))], "as not data")
+    files = narrowed([x for x in files if not _METADATA_FILE.fullmatch(os.path.basename(x))], "as not data")
     if options.format:
         return files
     return narrowed([x for x in files if FileName.of(x).format not in SOURCE_FORMATS], "of another format")

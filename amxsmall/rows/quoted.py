@@ -59,7 +59,7 @@ class Quoted(Lines):
     def lines(self, text: str) -> list[str]:
         return io.StringIO(text, newline="" if self.cr_ends_lines else "\n").readlines()
 
-    def _spelt_records(self, text: str) -> Iterator[tuple[int, list[str], list[str] | None]]:
+    def _records_with_lines(self, text: str) -> Iterator[tuple[int, list[str], list[str] | None]]:
         """Each record's first line, its lines as written, and its cells unless its quotes do not pair up."""
         lines = self.lines(text)
         records = chain(self._quoted_records(text, lambda _: ""), [(len(lines), "")])

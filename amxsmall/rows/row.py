@@ -1,4 +1,4 @@
-"""What reading gives: a row, or the reason why there is none."""
+"""Row and Reject: what reading gives for a good row, and for a bad one."""
 
 import json
 from dataclasses import dataclass

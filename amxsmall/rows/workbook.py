@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from amxsmall.errors import AmxsmallError, DataError, import_extra
 from amxsmall.rows.delimited import Delimited
-from amxsmall.rows.header import SAMPLE_RECORDS, USUAL_FIELDS, Top, names_a_text, tell_once
+from amxsmall.rows.header import SAMPLE_RECORDS, USUAL_FIELDS, TableHead, log_once, names_a_text
 from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.row import Reject, Row
 
@@ -28,7 +28,7 @@ def read_sheet(
         for line, cells in chain(sample, records)
     )
     sample = list(islice(padded, SAMPLE_ROWS))
-    if (top := Top.of(sample, options)) is None:
+    if (top := TableHead.of(sample, options)) is None:
         return options.columns or (), iter(())
     top.confirm(path, first_line, options)
     table = Delimited(
@@ -62,7 +62,7 @@ def _chosen_sheet(sheets: list[Any], path: str, options: ReadOptions) -> Any:
         shown = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
         candidates = [x for x in shown if any(map(any, x.iter_rows(values_only=True)))] or sheets[:1]
         if len(candidates) > 1 and len(tables := list(filter(_has_texts, candidates))) == 1:
-            tell_once(f"{path}: reading the sheet {tables[0].title!r}, which alone has a column of texts.")
+            log_once(f"{path}: reading the sheet {tables[0].title!r}, which alone has a column of texts.")
             return tables[0]
     if len(candidates) != 1:
         titles = ", ".join(repr(sheet.title) for sheet in candidates or sheets)

@@ -55,8 +55,8 @@ class OutputFormat:
             return self._compressed("")
         if rows[0].json:
             # Splicing ours into the object's own text leaves its every digit and escape as it was.
-            openings = [(row.json or "")[:-1] for row in rows]
-            parts: list[Iterable[str]] = [openings, [", " if row.fields and added else "" for row in rows]]
+            unclosed = [(row.json or "")[:-1] for row in rows]
+            parts: list[Iterable[str]] = [unclosed, [", " if row.fields and added else "" for row in rows]]
         else:
             added = {name: [row.fields[name] for row in rows] for name in rows[0].fields} | dict(added)
             parts = [["{"] * len(rows)]
@@ -72,7 +72,7 @@ class OutputFormat:
         return "\n".join([*(line.removesuffix("\r\n") for line in lines), ""])
 
     def _compressed(self, text: str) -> bytes:
-        # Half an emoji has no UTF-8, so it goes back to being the JSON escape that it came as.
+        # A lone surrogate has no UTF-8, so it goes back to being the JSON escape that it came as.
         data = text.encode(errors="backslashreplace")
         if self.compression == ".gz":
             return gzip.compress(data, compresslevel=GZIP_LEVEL, mtime=0)

@@ -1,1 +1,1 @@
-"""Tokenizers, n-gram features, and reading and writing rows."""
+"""Tokenizers (BPE, WordPiece, Unigram), the chat template, and word and n-gram features."""

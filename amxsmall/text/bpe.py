@@ -37,15 +37,15 @@ _UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
 _BYTE_NAMES = [chr(256 + _UNPRINTABLE.index(byte) if byte in _UNPRINTABLE else byte) for byte in range(256)]
 
 
-def fold(text: str) -> str:
-    """Lower each character alone and to one character, which `str.lower` does for all but these two."""
+def lowercased(text: str) -> str:
+    """`str.lower`, made to keep the offsets and ignore context: it doubles İ, and has two forms for Σ."""
     return text.replace("İ", "i").replace("Σ", "σ").lower()
 
 
 def _describe(fold_case: bool, character: str) -> tuple[int, Sequence[int]]:
     """A character's kind and its bytes."""
     if fold_case:
-        character = fold(character)
+        character = lowercased(character)
     kind = {"L": _LETTER, "M": _LETTER, "N": _DIGIT}.get(unicodedata.category(character)[0], _SIGN)
     return _BLANK if is_blank(character) else kind, character.encode("utf-8", "surrogatepass")
 
@@ -181,7 +181,7 @@ def _write_merged_bytes(
             else:
                 piece[0], length = whole, 1
 
-            # Only a piece's first byte can be a blank that leads something else.
+            # A token's offsets leave out a leading space, which only a piece's first byte can be.
             has_lead = (codes[start] == _SPACE) & (characters[codes[end - 1], KIND] != _BLANK)
             first = 0
             for token in range(length):

@@ -1,4 +1,4 @@
-"""Learning a BPE vocabulary: merge the commonest pair of neighbours, again and again."""
+"""Training a byte-pair encoding (BPE): merge the commonest pair of adjacent tokens, again and again."""
 
 import heapq
 from bisect import bisect_left
@@ -11,7 +11,7 @@ import numpy as np
 from amxsmall.checks import COUNT, check
 from amxsmall.errors import DataError, UsageError
 from amxsmall.kernels.jit import kernel
-from amxsmall.text.bpe import FIRST_MERGED_ID, BytePairTokenizer, character_table, fold, piece_end
+from amxsmall.text.bpe import FIRST_MERGED_ID, BytePairTokenizer, character_table, lowercased, piece_end
 from amxsmall.text.characters import code_points
 
 Pair = tuple[int, int]
@@ -33,11 +33,15 @@ def train_bpe(texts: Iterable[str], vocabulary_size: int, *, fold_case: bool = F
 
 
 def train_bpe_between(
-    texts: Sequence[str], walls: Sequence[Collection[int]], vocabulary_size: int, *, fold_case: bool = False
+    texts: Sequence[str],
+    boundaries: Sequence[Collection[int]],
+    vocabulary_size: int,
+    *,
+    fold_case: bool = False,
 ) -> BytePairTokenizer:
-    """As `train_bpe`, but no token of these texts crosses any of its text's `walls`, which are offsets."""
-    inner_walls: defaultdict[bytes, set[int]] = defaultdict(set)
-    for text, offsets in zip(texts, walls, strict=True):
+    """As `train_bpe`, but no token of these texts crosses one of its text's `boundaries` (offsets)."""
+    inside: defaultdict[bytes, set[int]] = defaultdict(set)
+    for text, offsets in zip(texts, boundaries, strict=True):
         text, cuts = _cut(text, fold_case) if offsets else (text, [])
         for offset in offsets:
             after = bisect_left(cuts, offset)
@@ -45,8 +49,8 @@ def train_bpe_between(
                 piece = text[cuts[after - 1] : cuts[after]]
                 # A token's offsets leave out the space that leads it.
                 if (before := piece[: offset - cuts[after - 1]]) != " ":
-                    inner_walls[_bytes(piece)].add(len(_bytes(before)))
-    return _tokenizer(learn_merges(count_pieces(texts, fold_case), inner_walls), vocabulary_size, fold_case)
+                    inside[_bytes(piece)].add(len(_bytes(before)))
+    return _tokenizer(learn_merges(count_pieces(texts, fold_case), inside), vocabulary_size, fold_case)
 
 
 def _tokenizer(merges: Iterator[Pair], vocabulary_size: int, fold_case: bool) -> BytePairTokenizer:
@@ -65,7 +69,7 @@ def count_pieces(texts: Iterable[str], fold_case: bool) -> Counter[bytes]:
 
 def _cut(text: str, fold_case: bool) -> tuple[str, list[int]]:
     """The text as the tokenizer reads it, and the edges of its pieces."""
-    text = fold(text) if fold_case else text
+    text = lowercased(text) if fold_case else text
     codes, _ = code_points([text])
     return text, _piece_edges(codes, character_table(fold_case).covering(codes)).tolist()
 
@@ -84,17 +88,19 @@ def _piece_edges(codes: np.ndarray, characters: np.ndarray) -> np.ndarray:
     return edges[: count + 1]
 
 
-def learn_merges(pieces: Counter[bytes], walls: Mapping[bytes, set[int]] | None = None) -> Iterator[Pair]:
+def learn_merges(
+    pieces: Counter[bytes], boundaries: Mapping[bytes, set[int]] | None = None
+) -> Iterator[Pair]:
     """Yield merges, commonest first, with ties going to the lower ids.
 
     Each distinct piece lies once in a linked list of tokens, and each pair knows its places in it,
-    so a merge costs only as much as it changes. A pair that lies across one of the `walls`, the byte
+    so a merge costs only as much as it changes. A pair that lies across one of the `boundaries`, the byte
     offsets given for some pieces, is merged nowhere: encoding would not know where to hold back.
     """
     tokens, weights = [_GAP], [0]
-    behind_wall: set[int] = set()
+    after_boundary: set[int] = set()
     for piece, count in pieces.items():
-        behind_wall.update(len(tokens) + offset for offset in (walls or {}).get(piece, ()))
+        after_boundary.update(len(tokens) + offset for offset in (boundaries or {}).get(piece, ()))
         tokens += [*piece, _GAP]
         weights += [count] * (len(piece) + 1)
     before, after = list(range(-1, len(tokens) - 1)), list(range(1, len(tokens) + 1))
@@ -109,7 +115,7 @@ def learn_merges(pieces: Counter[bytes], walls: Mapping[bytes, set[int]] | None 
             counts[pair] += weights[place]
             places[pair].append(place)
             new_pairs.add(pair)
-            if after[place] in behind_wall:
+            if after[place] in after_boundary:
                 banned.add(pair)
 
     for place in range(len(tokens) - 1):

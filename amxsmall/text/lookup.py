@@ -1,4 +1,4 @@
-"""A hash table from short runs of integers to their place in a list, for use inside kernels."""
+"""An open-addressing hash table from short integer sequences to their index, for use inside kernels."""
 
 from typing import NamedTuple
 

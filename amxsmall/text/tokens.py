@@ -1,4 +1,4 @@
-"""What a tokenizer gives the model, and the part of the work that all tokenizers share."""
+"""The Tokenizer base class, and what it gives: ids, character offsets, and features of case and digits."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ class Tokens:
 class Tokenizer(ABC):
     vocabulary_size: int
     start_id: int  # The model puts it in front of each document.
-    unknown_id: int  # Training blanks out tokens with it.
+    unknown_id: int  # Token dropout replaces tokens by it.
 
     def encode(self, texts: Sequence[str]) -> Tokens:
         """Adds no special token, and reads the name of one in a text as plain text."""

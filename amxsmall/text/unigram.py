@@ -1,6 +1,6 @@
-"""SentencePiece's Unigram pieces, which let a model start from the embeddings of an XLM-R teacher.
+"""SentencePiece's Unigram tokenizer, which lets a model start from the embeddings of an XLM-R teacher.
 
-Each piece has a score, the logarithm of its probability. A word is cut so that the sum is the highest.
+Each piece has a score, the logarithm of its probability. Viterbi finds the cut of the highest sum.
 """
 
 import json
@@ -56,9 +56,9 @@ class UnigramTokenizer(Tokenizer):
         if np.diff(self._edges).max() > LONGEST_PIECE:
             raise ValueError(f"a piece has more than {LONGEST_PIECE} characters")
         nodes = np.full((2 << (len(symbols) * 2 // 3).bit_length(), 3), MISSING, np.int32)
-        _plant(nodes, symbols, self._edges, np.delete(np.arange(len(pieces)), list(self._special)))
+        _build_trie(nodes, symbols, self._edges, np.delete(np.arange(len(pieces)), list(self._special)))
         unknown_score = float(scores.min()) - _UNKNOWN_PENALTY
-        self._vocabulary = _Vocabulary(
+        self._vocabulary = _PieceTrie(
             nodes, scores, np.zeros(len(pieces), bool), self.unknown_id, unknown_score
         )
 
@@ -115,10 +115,10 @@ class UnigramTokenizer(Tokenizer):
         }
         return type(self)(settings, pieces, self._scores[old_ids].round(SCORE_DECIMALS)), old_ids
 
-    def between(self, texts: Sequence[str], walls: Sequence[Collection[int]]) -> Self:
-        """Without the pieces that often lie across one of a text's `walls`, which are offsets."""
+    def between(self, texts: Sequence[str], boundaries: Sequence[Collection[int]]) -> Self:
+        """Without the pieces that often lie across one of a text's `boundaries`, which are offsets."""
         tokens, crossings_V = self.encode(texts), np.zeros(self.vocabulary_size)
-        for offsets, (first, end) in zip(walls, pairwise(tokens.bounds.tolist()), strict=True):
+        for offsets, (first, end) in zip(boundaries, pairwise(tokens.bounds.tolist()), strict=True):
             for offset in offsets:
                 token = first + tokens.ends[first:end].searchsorted(offset, "right")
                 if token < end and tokens.starts[token] < offset:
@@ -165,7 +165,7 @@ def _steps(stage: dict[str, Any] | None, plural: str) -> list[dict[str, Any]]:
     return stage.get(plural, [stage]) if stage else []
 
 
-class _Vocabulary(NamedTuple):
+class _PieceTrie(NamedTuple):
     # A trie in a hash table. A prefix's slot comes from its characters alone, so that the processor can
     # fetch the next node before it has this one.
     nodes: np.ndarray
@@ -191,7 +191,7 @@ def _child(nodes: np.ndarray, parent: int, mixed: np.uint64, code: Any) -> tuple
 
 
 @kernel
-def _plant(nodes: np.ndarray, symbols: np.ndarray, edges: np.ndarray, pieces: np.ndarray) -> None:
+def _build_trie(nodes: np.ndarray, symbols: np.ndarray, edges: np.ndarray, pieces: np.ndarray) -> None:
     for piece in pieces:
         node, mixed = _ROOT, np.uint64(1)
         for position in range(edges[piece], edges[piece + 1]):
@@ -207,7 +207,7 @@ def _write_pieces(
     codes: np.ndarray,
     edges: np.ndarray,
     charsmap: Charsmap,
-    vocabulary: _Vocabulary,
+    vocabulary: _PieceTrie,
     ids: np.ndarray,
     starts: np.ndarray,
     ends: np.ndarray,
@@ -245,7 +245,7 @@ def _write_pieces(
             if length == first:
                 continue
 
-            _search(vocabulary, word, length, totals, last_pieces, last_starts)
+            _viterbi(vocabulary, word, length, totals, last_pieces, last_starts)
             # The search gives the pieces from the last to the first.
             found, stop = 0, length
             while stop > first:
@@ -264,8 +264,8 @@ def _write_pieces(
 
 
 @inlined
-def _search(
-    vocabulary: _Vocabulary,
+def _viterbi(
+    vocabulary: _PieceTrie,
     word: np.ndarray,
     length: int,
     totals: np.ndarray,

@@ -1,4 +1,4 @@
-"""BERT's word pieces, which let a model start from the embeddings of a BERT-style teacher."""
+"""BERT's WordPiece tokenizer, which lets a model start from the embeddings of a BERT-style teacher."""
 
 import json
 import string
@@ -74,7 +74,7 @@ class WordPieceTokenizer(Tokenizer):
 
     def __init__(self, document: dict[str, Any]) -> None:
         # Texts are read whole and packed, so the teacher's limits on length do not apply.
-        self._document = {**document, "truncation": None, "padding": None}
+        self._document: dict[str, Any] = {**document, "truncation": None, "padding": None}
         model, options = document["model"], document["normalizer"] or {}
         if options.get("type") != "BertNormalizer" or document["pre_tokenizer"] != _PRE_TOKENIZER:
             raise ValueError("word pieces need a BertNormalizer and a BertPreTokenizer")

@@ -101,9 +101,9 @@ def test_a_router_that_seldom_varies_is_a_warning():
 
 
 def test_evenness_does_not_blame_a_router_for_a_small_sample():
-    by_lot_BK = np.random.default_rng(1).random((16, 128)).argsort(axis=1)[:, :4]
-    assert evenness(by_lot_BK, 128) == pytest.approx(1, abs=0.05)
-    assert 0.1 < evenness(by_lot_BK[[0, 1] * 8], 128) < 0.5
+    random_BK = np.random.default_rng(1).random((16, 128)).argsort(axis=1)[:, :4]
+    assert evenness(random_BK, 128) == pytest.approx(1, abs=0.05)
+    assert 0.1 < evenness(random_BK[[0, 1] * 8], 128) < 0.5
 
 
 def test_text_that_does_not_span_the_block_is_a_warning():

@@ -4,9 +4,9 @@ import pytest
 
 from amxsmall.errors import DataError
 from amxsmall.recipes.mix.conversations import Turn, turns_of
-from amxsmall.recipes.mix.prepared import Tokenised
-from amxsmall.recipes.mix.source import WeightedSource
+from amxsmall.recipes.mix.prepared import TokenisedSource
 from amxsmall.recipes.mix.token_files import ANSWER, AVOIDED, GIVEN
+from amxsmall.recipes.mix.weighted_source import WeightedSource
 from amxsmall.rows.reader import Row
 from amxsmall.text.bpe import BytePairTokenizer
 from amxsmall.text.chat import prompt_ids
@@ -75,7 +75,7 @@ def test_a_row_that_cannot_be_taught_is_named(fields, cause):
 
 def tokenised(tmp_path, rows, length=200, use="chat", **settings):
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    source = Tokenised(
+    source = TokenisedSource(
         WeightedSource(path="rows.jsonl", use=use, **settings), tmp_path, TOKENIZER, length, tmp_path
     )
     return [source[number] for number in range(len(source.training))]

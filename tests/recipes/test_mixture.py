@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose
 
 from amxsmall.lab.diagnostics.sample import PROSE
 from amxsmall.recipes.mix.cloze import clozes
-from amxsmall.recipes.mix.order import Stretch, batches
-from amxsmall.recipes.mix.prepared import Tokenised
-from amxsmall.recipes.mix.source import WeightedSource
+from amxsmall.recipes.mix.mixture import PhaseSteps, batches
+from amxsmall.recipes.mix.prepared import TokenisedSource
 from amxsmall.recipes.mix.token_files import ANSWER, GIVEN, TEXT
+from amxsmall.recipes.mix.weighted_source import WeightedSource
 from amxsmall.recipes.next_token import answers_only, every_token
 from amxsmall.text.bpe import BytePairTokenizer
 from amxsmall.text.bpe_training import train_bpe
@@ -33,7 +33,7 @@ class Even:
 @given(st.lists(st.tuples(st.integers(1, 50), st.floats(0.2, 5)), min_size=1, max_size=4))
 def test_weights_are_shares_of_tokens_and_the_budget_is_never_passed(sources):
     lengths, weights = map(np.array, zip(*sources, strict=True))
-    steps = list(batches([*map(Even, lengths)], [Stretch(100, dict(enumerate(weights)))], 100, 0))
+    steps = list(batches([*map(Even, lengths)], [PhaseSteps(100, dict(enumerate(weights)))], 100, 0))
     tokens = np.bincount(np.concatenate(steps)[:, 0], minlength=len(sources)) * lengths
     assert len(steps) == 100
     assert 10_000 - 50 < tokens.sum() <= 10_000
@@ -41,12 +41,12 @@ def test_weights_are_shares_of_tokens_and_the_budget_is_never_passed(sources):
 
 
 def test_a_phase_reads_only_its_sources_and_goes_on_where_the_last_stopped():
-    steps = list(batches([Even(5), Even(5)], [Stretch(1, {0: 1}), Stretch(1, {0: 1, 1: 1})], 10, 0))
+    steps = list(batches([Even(5), Even(5)], [PhaseSteps(1, {0: 1}), PhaseSteps(1, {0: 1, 1: 1})], 10, 0))
     assert [step.tolist() for step in steps] == [[[0, 0], [0, 1]], [[0, 2], [1, 0]]]
 
 
 def test_token_files_hold_each_text_whole_and_on_one_side(tmp_path):
-    source = Tokenised(WeightedSource(path=PROSE.name), PROSE.parent, TOKENIZER, 50, tmp_path)
+    source = TokenisedSource(WeightedSource(path=PROSE.name), PROSE.parent, TOKENIZER, 50, tmp_path)
     sides = []
     for file in source.training, source.held_out:
         assert file.lengths.max() == 50
@@ -66,7 +66,7 @@ def test_token_files_hold_each_text_whole_and_on_one_side(tmp_path):
 def test_of_a_few_long_texts_only_some_pieces_are_held_out(tmp_path, count):
     books = [" ".join(TEXTS[number::count]) for number in range(count)]
     (tmp_path / "books.jsonl").write_text("".join(json.dumps({"text": book}) + "\n" for book in books))
-    source = Tokenised(WeightedSource(path="books.jsonl"), tmp_path, TOKENIZER, 50, tmp_path)
+    source = TokenisedSource(WeightedSource(path="books.jsonl"), tmp_path, TOKENIZER, 50, tmp_path)
     pieces = len(source.held_out) + len(source.training)
     assert len(source.held_out) == -(-pieces // 64)
     assert (
@@ -85,7 +85,9 @@ def test_a_cloze_answer_is_in_its_passage_and_only_the_question_goes_unlearnt(tm
     made = [cloze for text in TEXTS for cloze in clozes(text, Random(0))]
     assert len(made) > 50
     assert all(f" {cloze.answer}" in cloze.passage and cloze.question.endswith("?") for cloze in made)
-    source = Tokenised(WeightedSource(path=PROSE.name, use="cloze"), PROSE.parent, tokenizer, 50, tmp_path)
+    source = TokenisedSource(
+        WeightedSource(path=PROSE.name, use="cloze"), PROSE.parent, tokenizer, 50, tmp_path
+    )
     ids, roles = source[0]
     given_part, text, answer = (tokenizer.decode(ids[roles == role]) for role in (GIVEN, TEXT, ANSWER))
     assert given_part.startswith("<|start|>User: ")

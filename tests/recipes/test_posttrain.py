@@ -11,7 +11,7 @@ from amxsmall.cli.main import main
 from amxsmall.model import folder
 from amxsmall.model.language import LanguageModel
 from amxsmall.model.weights import initial_weights
-from amxsmall.recipes.mix.source import is_held_out
+from amxsmall.recipes.mix.weighted_source import is_held_out
 from amxsmall.recipes.posttrain_recipe import PosttrainRecipe
 from amxsmall.recipes.recipe import read_recipe
 from amxsmall.tasks.generation.generator import attempts

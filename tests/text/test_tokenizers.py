@@ -239,13 +239,13 @@ def test_training_matches_recounting_after_every_merge(corpus):
 )
 def test_no_learnt_token_lies_across_a_wall(data, corpus, fold_case):
     corpus *= 2
-    walls = [data.draw(st.sets(st.integers(0, len(text)), max_size=2)) for text in corpus]
-    tokenizer = train_bpe_between(corpus, walls, 400, fold_case=fold_case)
-    for offsets, row in zip(walls, rows(tokenizer.encode(corpus)), strict=True):
+    boundaries = [data.draw(st.sets(st.integers(0, len(text)), max_size=2)) for text in corpus]
+    tokenizer = train_bpe_between(corpus, boundaries, 400, fold_case=fold_case)
+    for offsets, row in zip(boundaries, rows(tokenizer.encode(corpus)), strict=True):
         assert not any(start < offset < end for *_, start, end in row for offset in offsets)
 
 
-def test_walls_leave_the_other_merges():
+def test_boundaries_leave_the_other_merges():
     tokenizer = train_bpe_between(["我去北京了"] * 2, [(2, 4)] * 2, 400)
     assert slices(tokenizer, "我去北京了") == ["我去", "北京", "了"]
 

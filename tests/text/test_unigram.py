@@ -94,7 +94,7 @@ def test_the_steps_in_the_trie_grow_as_the_text_does(monkeypatch, unit):
     tokenizer, steps, child = read(document()), [], unigram._child.py_func
     monkeypatch.setattr(unigram, "_child", lambda *arguments: steps.append(1) or child(*arguments))
     monkeypatch.setattr(unigram, "longest_rule", unigram.longest_rule.py_func)
-    for name in "_search", "_write_pieces":
+    for name in "_viterbi", "_write_pieces":
         monkeypatch.setattr(unigram, name, getattr(unigram, name).py_func)
     counts = []
     for repeats in 100, 400:
@@ -116,8 +116,8 @@ def test_pruning_keeps_what_is_used_and_every_script_spellable(even):
 
 
 def test_a_piece_that_often_lies_across_a_wall_is_retired_for_good(even):
-    texts, walls = ["在北京", *["ab"] * 20], [(1, 3), (1,), *[(0, 2)] * 19]
-    between = tokenizer_from_json(even.between(texts, walls).to_json())
+    texts, boundaries = ["在北京", *["ab"] * 20], [(1, 3), (1,), *[(0, 2)] * 19]
+    between = tokenizer_from_json(even.between(texts, boundaries).to_json())
     assert slices(between, "在北京 ab") == ["在", "北京", "ab"] and between.pieces() == even.pieces()
     assert slices(even, "在北京") == ["在北京"]
 

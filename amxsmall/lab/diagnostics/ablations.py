@@ -1,4 +1,4 @@
-"""Give blocks the wrong experts on purpose, and see whether the loss notices.
+"""Routing ablations: give blocks the wrong experts on purpose, and see whether the loss notices.
 
 Shapes: N documents, R trials, B blocks, E routed experts, K chosen for each block.
 """
@@ -18,14 +18,14 @@ from amxsmall.model.scoring import token_losses
 from amxsmall.model.weights import Arrays
 from amxsmall.tasks.shared.uncertainty import standard_error
 
-FLOORS = 3  # A cost must be so many noise floors,
-LEAST_COST = 0.001  # and so many nats: a branch that is all but silent has a tiny floor as well.
+# A cost matters above so many standard errors and so many nats. A silent branch has a tiny error too.
+FLOORS, LEAST_COST = 3, 0.001
 
 Ablation = Callable[[Route, np.random.Generator], Route]
 
 
 def reassign(route: Route, rng: np.random.Generator) -> Route:
-    """Stand a random expert behind each column of the router. Do the experts differ?"""
+    """Relabel the experts by a random permutation. Do the experts differ?"""
     return replace(route, chosen_BK=rng.permutation(route.logits_BE.shape[1])[route.chosen_BK])
 
 
@@ -35,8 +35,8 @@ def permute(route: Route, rng: np.random.Generator) -> Route:
     A first block keeps its own, since the router did not choose them from the text.
     """
     is_first_B = route.blocks.number_B == 0
-    document_B, lots_B = np.cumsum(is_first_B), np.where(is_first_B, -1, rng.random(len(is_first_B)))
-    order_B = np.lexsort((lots_B, document_B))  # By document, and within each by lot.
+    document_B, random_B = np.cumsum(is_first_B), np.where(is_first_B, -1, rng.random(len(is_first_B)))
+    order_B = np.lexsort((random_B, document_B))  # By document, and at random within each.
     return replace(route, chosen_BK=route.chosen_BK[order_B], gates_BK=route.gates_BK[order_B])
 
 
@@ -45,9 +45,9 @@ def swap(route: Route, rng: np.random.Generator) -> Route:
     (B, K), E = route.chosen_BK.shape, route.logits_BE.shape[1]
     if K == E:
         return route
-    lots_BE, chosen_BK = rng.random((B, E)), route.chosen_BK.copy()
-    np.put_along_axis(lots_BE, chosen_BK, -1, axis=1)
-    chosen_BK[np.arange(B), rng.integers(K, size=B)] = lots_BE.argmax(axis=1)
+    random_BE, chosen_BK = rng.random((B, E)), route.chosen_BK.copy()
+    np.put_along_axis(random_BE, chosen_BK, -1, axis=1)
+    chosen_BK[np.arange(B), rng.integers(K, size=B)] = random_BE.argmax(axis=1)
     return replace(route, chosen_BK=chosen_BK)
 
 

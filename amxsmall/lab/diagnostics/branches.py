@@ -16,11 +16,11 @@ SILENT, FAINT = 1e-4, 1e-3
 
 def branch_shares(network: Network, batches: Iterable[Batch]) -> dict[str, float]:
     """For a branch that adds y to the stream x, the mean over tokens of |y|^2 / (|x|^2 + |y|^2)."""
-    listening = _Listening(network.config, network.weights)
+    recording = _Recording(network.config, network.weights)
     with no_grad():
         for batch in batches:
-            listening.states(batch)
-    return {name: float(np.concatenate(shares).mean()) for name, shares in listening.heard.items()}
+            recording.states(batch)
+    return {name: float(np.concatenate(shares).mean()) for name, shares in recording.shares_by_branch.items()}
 
 
 def check_branches(network: Network, batches: Iterable[Batch]) -> Finding:
@@ -36,8 +36,8 @@ def check_branches(network: Network, batches: Iterable[Batch]) -> Finding:
 
 
 @dataclass(frozen=True)
-class _Listening(Network):
-    heard: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
+class _Recording(Network):
+    shares_by_branch: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
 
     def add_attention(self, x_TD: Tensor, layer: str, *rest: Any) -> Tensor:
         return self._note(f"{layer}.attention", x_TD, super().add_attention(x_TD, layer, *rest))
@@ -53,5 +53,5 @@ class _Listening(Network):
             np.square(x_TD, dtype=np.float64).sum(axis=1)
             for x_TD in (before_TD.data, after_TD.data - before_TD.data)
         )
-        self.heard[branch].append(added_T / np.maximum(stream_T + added_T, np.finfo(float).tiny))
+        self.shares_by_branch[branch].append(added_T / np.maximum(stream_T + added_T, np.finfo(float).tiny))
         return after_TD

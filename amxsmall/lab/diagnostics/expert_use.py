@@ -1,4 +1,4 @@
-"""Does the text reach the router, and does the router spread it over the experts?
+"""Expert collapse: does the text reach the router, and does the router spread it over the experts?
 
 Shapes: B blocks that are not the first of their document, E routed experts, K chosen for each block.
 """
@@ -60,14 +60,14 @@ def check_expert_use(network: Network, batches: Sequence[Batch]) -> Finding:
 
 
 def evenness(chosen_BK: np.ndarray, E: int) -> float:
-    """The entropy of use, from 0 if every block takes the same experts to about 1 if they are drawn by lot.
+    """The entropy of use, from 0 if every block takes the same experts to about 1 if they are random.
 
-    A few blocks cannot cover many experts, so the scale is set by real lots for as many, not by log E.
+    A few blocks cannot cover many experts, so the scale is set by as many random choices, not by log E.
     """
     B, K = chosen_BK.shape
-    by_lot_BK = np.random.default_rng(0).random((B, E)).argsort(axis=1)[:, :K]
-    found, by_lot = (entr(_shares(choices, E)).sum() - np.log(K) for choices in (chosen_BK, by_lot_BK))
-    return max(0.0, float(found / by_lot))
+    random_BK = np.random.default_rng(0).random((B, E)).argsort(axis=1)[:, :K]
+    found, at_random = (entr(_shares(choices, E)).sum() - np.log(K) for choices in (chosen_BK, random_BK))
+    return max(0.0, float(found / at_random))
 
 
 def _use(layer: str, routes: Sequence[Route]) -> dict[str, Any]:

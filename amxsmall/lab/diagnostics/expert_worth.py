@@ -6,7 +6,7 @@ from amxsmall.lab.diagnostics.ablations import LEAST_COST, Effect
 from amxsmall.lab.diagnostics.finding import Finding
 
 # For each ablation: what was done, and what it means if the loss does not rise.
-_READINGS = {
+_MEANINGS = {
     "reassign": (
         "Relabelling the experts at random",
         "The experts differ, but on this text others do as well as those chosen.",
@@ -17,11 +17,11 @@ _READINGS = {
     ),
     "swap": ("Exchanging one expert of each block", "The router's choice is little better than another."),
 }
-ABLATIONS = tuple(_READINGS)
+ABLATIONS = tuple(_MEANINGS)
 
 
 def judge_ablation(name: str, effect: Effect) -> Finding:
-    action, meaning = _READINGS[name]
+    action, meaning = _MEANINGS[name]
     if effect.noise_floor is None:
         return Finding("skipped", "A noise floor takes two documents or more.")
     if not effect.changed_share:
@@ -30,6 +30,6 @@ def judge_ablation(name: str, effect: Effect) -> Finding:
     if effect.matters:
         return Finding("ok", seen, asdict(effect))
     if name == "reassign" and max(abs(effect.cost), effect.spread) < LEAST_COST:
-        meaning = "The experts are one function, or are not heard. Train for longer, or with fewer of them."
+        meaning = "The experts are one function, or add nothing. Train for longer, or with fewer of them."
         return Finding("failed", f"{seen} {meaning}", asdict(effect))
     return Finding("warning", f"{seen} {meaning}", asdict(effect))

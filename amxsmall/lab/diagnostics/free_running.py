@@ -1,5 +1,7 @@
-"""What happens when a model reads its own output? One that predicts real text well can still fall into a
-loop of which it is certain, and then no temperature or filter has anything left to reshape."""
+"""Degeneration: what happens when a model reads its own output, without teacher forcing?
+
+One that predicts real text well can still fall into a loop, and be too certain for sampling to help.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

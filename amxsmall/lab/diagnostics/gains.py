@@ -1,4 +1,4 @@
-"""Has a norm's gain shrunk onto a few channels? Then all that is behind the norm sees a line, not a space."""
+"""Rank collapse: has an RMSNorm's gain shrunk onto a few channels, so that later layers see only those?"""
 
 import numpy as np
 

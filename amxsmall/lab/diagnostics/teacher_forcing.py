@@ -1,4 +1,4 @@
-"""What a language model makes of each place in a text that it is given, and does not write itself."""
+"""Teacher forcing: a language model's logits at each place of a given text."""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,4 +1,4 @@
-"""Do barely trained rows of the vocabulary win the argmax?
+"""Under-trained tokens: do barely trained rows of the vocabulary win the argmax?
 
 Training pushes down the rows that it draws. One that it seldom draws keeps its first logit, and wins
 wherever the model has no better answer.
@@ -27,16 +27,18 @@ def check_vocabulary(model: LanguageModel, network: Network, batches: Iterable[B
     if rare == V:
         return Finding("failed", f"Training saw no token {least} times. Train for longer.", figures)
 
-    next_N, best_N, best_allowed_N, wrong_logits_V = _contest(model, network, batches)
-    stolen_N, still_stolen_N = (is_rare_V[ids_N] & (ids_N != next_N) for ids_N in (best_N, best_allowed_N))
+    next_N, best_N, best_allowed_N, wrong_logits_V = _greedy_choices(model, network, batches)
+    wrong_win_N, wrong_win_after_ban_N = (
+        is_rare_V[ids_N] & (ids_N != next_N) for ids_N in (best_N, best_allowed_N)
+    )
     figures |= {
         "rare_text_share": float(is_rare_V[next_N].mean()),
-        "win_share": float(stolen_N.mean()),
-        "win_share_after_ban": float(still_stolen_N.mean()),
+        "win_share": float(wrong_win_N.mean()),
+        "win_share_after_ban": float(wrong_win_after_ban_N.mean()),
         "rare_logit": float(np.median(wrong_logits_V[is_rare_V])),
         "trained_logit": float(np.median(wrong_logits_V[~is_rare_V])),
     }
-    wins_V = np.bincount(best_N[stolen_N], minlength=V)
+    wins_V = np.bincount(best_N[wrong_win_N], minlength=V)
     rows = [
         {"token": model.tokenizer.decode([row]), "count": int(counts_V[row]), "wins": int(wins_V[row])}
         for row in np.argsort(-wins_V, kind="stable")[:_WINNERS_SHOWN].tolist()
@@ -59,7 +61,9 @@ def check_vocabulary(model: LanguageModel, network: Network, batches: Iterable[B
     return Finding("ok", seen, figures, rows)
 
 
-def _contest(model: LanguageModel, network: Network, batches: Iterable[Batch]) -> tuple[np.ndarray, ...]:
+def _greedy_choices(
+    model: LanguageModel, network: Network, batches: Iterable[Batch]
+) -> tuple[np.ndarray, ...]:
     """At each place: the next token, and what greedy decoding would write without its ban and with it.
     Last, for each row, its mean logit over the places where it is wrong.
     """

@@ -1,4 +1,4 @@
-"""Questions made by rule from plain English text: hide a phrase, and ask with the words around it.
+"""Cloze questions, made by rule from English text: hide a phrase, and ask with the words around it.
 
 They are not good questions. But there is no end to them, and answering one takes the same skill as a real
 one: find the place where the question's words cluster, and copy the phrase of the kind that it asks for.

@@ -1,4 +1,4 @@
-"""Reading the rows that people keep prompts and answers in, whichever of the usual shapes they have."""
+"""Reading chat and instruction data: `messages`, ShareGPT, Alpaca, prompt and response, or SQuAD."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

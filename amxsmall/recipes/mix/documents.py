@@ -11,8 +11,8 @@ import numpy as np
 from amxsmall.errors import DataError
 from amxsmall.recipes.mix.cloze import clozes
 from amxsmall.recipes.mix.conversations import Turn
-from amxsmall.recipes.mix.source import WeightedSource, is_held_out
 from amxsmall.recipes.mix.token_files import ANSWER, AVOIDED, GIVEN, TEXT, Document
+from amxsmall.recipes.mix.weighted_source import WeightedSource, is_held_out
 from amxsmall.recipes.sentences import sentences
 from amxsmall.text.bpe import BytePairTokenizer
 from amxsmall.text.chat import Exchange, conversation_ids, with_passage
@@ -105,7 +105,7 @@ def _loops(
         ids_T, is_answer_T = conversation_ids(tokenizer, [Exchange(turn.prompt, answer)])
         kept = rng.randint(1, min(int(is_answer_T.sum()) - 1, LOOP_START))
         start_T, period = ids_T[: is_answer_T.argmax() + kept], rng.randint(1, min(kept, LOOP_PERIOD))
-        # One token again is ordinary language. From the second on, it is a loop.
+        # One repeated token is ordinary language, so only the later ones are penalised.
         repeats_R = np.resize(start_T[-period:], max(2 * period, 4))
         if len(start_T) + len(repeats_R) <= length:
             role_T = np.repeat([GIVEN, AVOIDED], [len(start_T) + 1, len(repeats_R) - 1])
@@ -113,7 +113,7 @@ def _loops(
 
 
 def _taught(turn: Turn, characters: int | None) -> str | None:
-    """Empty if not even one sentence fits."""
+    """The answer to learn, cut to the whole sentences that fit. Empty if not even one does."""
     answer = turn.answers[0] if turn.answers else None
     if answer is None or characters is None or len(answer) <= characters:
         return answer

@@ -1,24 +1,37 @@
-"""A recipe's sources, ready to be read, and the count of what a run will take from them."""
+"""The data mixture: a recipe's weighted sources, the order of their batches, and what a run will read."""
 
+import heapq
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from amxsmall.errors import DataError
 from amxsmall.lab.probe_tasks import ProbeTasks, sums_in
 from amxsmall.model.config import Config
-from amxsmall.recipes.mix.order import Stretch
-from amxsmall.recipes.mix.prepared import Lessons, Tokenised
-from amxsmall.recipes.mix.source import WeightedSource
+from amxsmall.recipes.mix.prepared import ProbeSource, TokenisedSource
 from amxsmall.recipes.mix.token_files import ANSWER, TEXT, Document
+from amxsmall.recipes.mix.weighted_source import WeightedSource
 from amxsmall.text.bpe import BytePairTokenizer
 
 _SAMPLE_TOKENS = 4_000_000  # Of each source, for the frequencies that the probe tasks draw by.
+
+
+class DocumentSource(Protocol):
+    def order(self, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
+        """Numbers of documents with their lengths, without end."""
+
+
+@dataclass(frozen=True)
+class PhaseSteps:
+    """A number of steps, and the weight in them of each source, by its number."""
+
+    steps: int
+    weights: dict[int, float]
 
 
 @dataclass(frozen=True)
@@ -60,18 +73,19 @@ class Mixture:
         self.sources = list(dict.fromkeys(replace(one, weight=1.0) for one in sources))
         self._tokenizer, self._known_counts_V = tokenizer, known_counts_V
         self._files = {
-            one: Tokenised(one, data, tokenizer, length, cache) for one in self.sources if one.path
+            one: TokenisedSource(one, data, tokenizer, length, cache) for one in self.sources if one.path
         }
-        self.prepared: list[Lessons | Tokenised] = [
-            Lessons(self._tasks, one.probe, seed) if one.probe else self._files[one] for one in self.sources
+        self.prepared: list[ProbeSource | TokenisedSource] = [
+            ProbeSource(self._tasks, one.probe, seed) if one.probe else self._files[one]
+            for one in self.sources
         ]
 
-    def stretch(self, steps: int, sources: Sequence[WeightedSource]) -> Stretch:
+    def phase_steps(self, steps: int, sources: Sequence[WeightedSource]) -> PhaseSteps:
         weights: dict[int, float] = {}
         for one in sources:
             number = self.sources.index(replace(one, weight=1.0))
             weights[number] = weights.get(number, 0) + one.weight
-        return Stretch(steps, weights)
+        return PhaseSteps(steps, weights)
 
     def read(self, rows_N2: np.ndarray) -> list[Document]:
         return [self.prepared[source][document] for source, document in rows_N2.tolist()]
@@ -104,3 +118,27 @@ class Mixture:
         samples = [source.training.ids_T[:_SAMPLE_TOKENS] for source in self._files.values()]
         counts_V = np.bincount(np.concatenate(samples), minlength=self._tokenizer.vocabulary_size)
         return ProbeTasks(self._tokenizer, counts_V)
+
+
+def batches(
+    sources: Sequence[DocumentSource], phases: Sequence[PhaseSteps], batch_tokens: int, seed: int
+) -> Iterator[np.ndarray]:
+    """For each step, rows of (source, document). Weights are shares of the tokens, not of the documents.
+
+    The next document comes from the source that is furthest behind its share. One that does not fit
+    waits for the next step, and its room goes with it, so a run never passes its budget. The order follows
+    from the seed alone, so a checkpoint need not save it.
+    """
+    orders = [source.order(np.random.default_rng([seed, n])) for n, source in enumerate(sources)]
+    waiting, room = [next(order) for order in orders], 0
+    for phase in phases:
+        behind = [(0.0, source) for source in sorted(phase.weights)]
+        for _ in range(phase.steps):
+            rows: list[tuple[int, int]] = []
+            room += batch_tokens
+            while waiting[source := behind[0][1]][1] <= room or not rows:
+                (document, length), waiting[source] = waiting[source], next(orders[source])
+                rows.append((source, document))
+                room -= length
+                heapq.heapreplace(behind, (behind[0][0] + length / phase.weights[source], source))
+            yield np.array(rows)

@@ -11,15 +11,15 @@ import numpy as np
 from amxsmall.errors import DataError
 from amxsmall.lab.probe_tasks import Probe, ProbeTasks
 from amxsmall.recipes.mix.documents import documents_of
-from amxsmall.recipes.mix.source import HELD_OUT_ONE_IN, WeightedSource
 from amxsmall.recipes.mix.token_files import ANSWER, GIVEN, Document, TokenFile, write_token_file
+from amxsmall.recipes.mix.weighted_source import HELD_OUT_ONE_IN, WeightedSource
 from amxsmall.text.bpe import BytePairTokenizer
 from amxsmall.training.checkpoint import digest
 
 MOST_HELD_OUT = 0.25  # Of a source's tokens. Past it, pieces are held out in the place of whole texts.
 
 
-class Tokenised:
+class TokenisedSource:
     """A source's files as two token files, one to train on and one held out."""
 
     def __init__(
@@ -30,12 +30,12 @@ class Tokenised:
             made_from += [source.unanswerable, source.answer_characters]
         self.fingerprint = digest(made_from)
         folder, V = cache / self.fingerprint, tokenizer.vocabulary_size
-        training, held_out = _two_sides(folder, documents_of(source, data, tokenizer, length), V)
+        training, held_out = _split(folder, documents_of(source, data, tokenizer, length), V)
         if not source.is_chat and held_out.tokens > MOST_HELD_OUT * (held_out.tokens + training.tokens):
             # A few long texts, such as books: to hold out one of them would waste much of the source.
             pieces = enumerate(chain(held_out, training))
             sides = ((number % HELD_OUT_ONE_IN == 0, piece) for number, piece in pieces)
-            training, held_out = _two_sides(folder / "by_piece", sides, V)
+            training, held_out = _split(folder / "by_piece", sides, V)
         if not len(training):
             advice = "Questions need English sentences." if source.use == "cloze" else "Add rows."
             raise DataError(
@@ -57,7 +57,7 @@ class Tokenised:
         return [self.held_out[number] for number in range(0, len(self.held_out), stride)]
 
 
-class Lessons:
+class ProbeSource:
     """A probe task as a source. Each document is made from its number, so none is stored or repeated."""
 
     def __init__(self, tasks: ProbeTasks, probe: Probe, seed: int) -> None:
@@ -75,15 +75,15 @@ class Lessons:
         return [self[number] for number in range(max(1, tokens // len(self[0].ids_T)))]
 
 
-def _two_sides(
+def _split(
     folder: Path, documents: Iterable[tuple[bool, Document]], vocabulary_size: int
 ) -> tuple[TokenFile, TokenFile]:
     """To train on, and held out. `documents` is read only if the files are not there yet."""
     held_out: list[Document] = []
 
     def training() -> Iterator[Document]:
-        for is_kept_back, document in documents:
-            if is_kept_back:
+        for is_held, document in documents:
+            if is_held:
                 held_out.append(document)
             else:
                 yield document

@@ -9,7 +9,7 @@ import numpy as np
 from amxsmall.files import replacing
 from amxsmall.recipes.work import damaged
 
-# What the loss makes of a token.
+# A token's role, which is the loss mask: only read, learnt as text, learnt as an answer, or unlearnt.
 GIVEN, TEXT, ANSWER, AVOIDED = range(4)
 
 

@@ -1,4 +1,4 @@
-"""The ways in which files spell the labels of a text."""
+"""Labels as files hold them: names, class numbers, joined lists, and multi-hot columns."""
 
 import logging
 import shlex
@@ -42,9 +42,9 @@ def as_names(rows: Sequence[Row], values: list[Any], field: str, options: ReadOp
 
 
 def unjoined(labels: list[str | list[str]]) -> list[str | list[str]]:
-    """`a, b` may be one label's name, so it is only pointed out, if `a` and `b` are labels too.
+    """Where `a` and `b` are labels too, split `a#b`, which is how doccano writes two labels in a table.
 
-    Then `a#b` is split, since it is how doccano writes two labels in a table.
+    With any other separator, as in `a, b`, it only warns, since that may be one label's name.
     """
     names = dict.fromkeys(name for row in labels for name in ([row] if isinstance(row, str) else row))
     for mark in "#,;|/+":
@@ -128,7 +128,7 @@ def _split(value: Any, mark: Any) -> list[str]:
 
 
 def _are_mostly_bits(column: list[Any]) -> bool:
-    """One odd cell is to be pointed out, and not to lose a label."""
+    """A majority is enough, so that one bad cell gives an error and does not drop the whole column."""
     filled = [cell for cell in column if cell not in (None, "")]
     return 2 * sum(_bit(cell) is not None for cell in filled) > len(filled)
 

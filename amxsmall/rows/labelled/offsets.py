@@ -1,4 +1,4 @@
-"""What the offsets of spans count. A wrong convention still gives spans, but ones that cut words."""
+"""Offset conventions of spans: characters, UTF-16 or bytes. A wrong one gives spans that cut words."""
 
 import re
 import unicodedata
@@ -12,8 +12,8 @@ from amxsmall.errors import DataError
 from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.tags import UNSPACED
 
-MANY = 3  # So many spans must be mended by a convention, unless one is impossible without it.
-NOISE = 0.2  # It may leave this share of the faults, since people too mark parts of words.
+LEAST_MENDED = 3  # Spans that a convention must mend, unless one is impossible without it.
+MOST_UNMENDED = 0.2  # Faults that it may leave for each that it mends: people too mark parts of words.
 
 DESCRIPTIONS = {
     "inclusive": "to have inclusive ends",
@@ -31,7 +31,7 @@ _CHANGES = {"utf16": "[\U00010000-\U0010ffff]", "utf8": "[^\0-\x7f]", "crlf": "\
 SOUND, CUT, IMPOSSIBLE = range(3)
 
 
-class _Marked(NamedTuple):
+class _MarkedSpan(NamedTuple):
     text: str
     start: int
     end: int
@@ -57,7 +57,7 @@ def in_characters(
     """Each row's spans, with offsets as Python counts them. Whatever is not a span is left for its check."""
     if options.offsets is None:
         marked = [
-            _Marked(text, *edges, span.get("text") if isinstance(span, dict) else None, place)
+            _MarkedSpan(text, *edges, span.get("text") if isinstance(span, dict) else None, place)
             for text, spans, place in zip(texts, rows, places, strict=True)
             for span in (spans if isinstance(spans, list) else [])
             if (edges := _edges(span))
@@ -71,11 +71,11 @@ def in_characters(
     ]
 
 
-def _refuse_other_convention(marked: list[_Marked], options: ReadOptions) -> None:
+def _refuse_other_convention(marked: list[_MarkedSpan], options: ReadOptions) -> None:
     faults = [span.fault((span.start, span.end)) for span in marked]
     if not any(faults):
         return
-    fitting: dict[str, list[_Marked]] = {}
+    fitting: dict[str, list[_MarkedSpan]] = {}
     for name in DESCRIPTIONS:
         # Only the spans that a convention moves can speak for it, and an emoji may be in few rows.
         moved = [
@@ -84,8 +84,8 @@ def _refuse_other_convention(marked: list[_Marked], options: ReadOptions) -> Non
             if (edges := span.edges(name)) != (span.start, span.end)
         ]
         mended = [(span, before) for span, before, after in moved if before and not after]
-        is_clear = len(mended) >= MANY or any(before == IMPOSSIBLE for _, before in mended)
-        if is_clear and sum(after != SOUND for *_, after in moved) <= NOISE * len(mended):
+        is_clear = len(mended) >= LEAST_MENDED or any(before == IMPOSSIBLE for _, before in mended)
+        if is_clear and sum(after != SOUND for *_, after in moved) <= MOST_UNMENDED * len(mended):
             fitting[name] = [span for span, _ in mended]
     if fitting:
         name = max(fitting, key=lambda name: len(fitting[name]))

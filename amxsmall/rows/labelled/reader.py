@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from amxsmall.errors import DataError, UsageError
 from amxsmall.rows.cells import unpacked
-from amxsmall.rows.compression import unpacked_chunks
+from amxsmall.rows.compression import decompressed_chunks
 from amxsmall.rows.conll import looks_like_conll
 from amxsmall.rows.fields import choose_field, field_value, fold, has_field
 from amxsmall.rows.header import looks_like_header
@@ -115,7 +115,9 @@ def _format_by_content(path: str, options: ReadOptions) -> str | None:
     if name.format not in (None, "text", "tsv") or options.delimiter or stamp(path) is None:
         return None
     with open_input(path) as file:
-        sample = TextStream(unpacked_chunks(file, path, name.compression), options).peek(SAMPLE_CHARACTERS)
+        sample = TextStream(decompressed_chunks(file, path, name.compression), options).peek(
+            SAMPLE_CHARACTERS
+        )
     first = sample.lstrip()[:4096].splitlines()[:1]
     if not first or first[0].startswith(("{", "[{")):
         return None

@@ -1,4 +1,4 @@
-"""Rows that have a tag for each token, as Hugging Face's data sets and CoNLL files do."""
+"""Rows that have a BIO tag for each token, as Hugging Face's data sets and CoNLL files do."""
 
 import logging
 from collections.abc import Sequence

@@ -43,7 +43,7 @@ class WeightedSource(Source):
 
     @property
     def name(self) -> str:
-        """Logs and histories go by it, so it tells apart the ways to read one path."""
+        """Its key in logs and histories. Two ways to read one path have different names."""
         ways = {
             self.use: self.use in ("cloze", "loops") or self.path in PROBES,
             f"field {self.text}": self.text,
