@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -42,6 +43,16 @@ def test_the_parts_of_a_package_never_import_one_another_in_a_cycle():
     assert imports_between_parts(ROOT / "tasks")["generation"] == {"answering", "shared"}
     for path in ROOT.glob("**/__init__.py"):
         TopologicalSorter(imports_between_parts(path.parent)).prepare()  # Its error names the cycle.
+
+
+def test_no_two_classes_share_a_name():
+    homes = defaultdict(list)
+    for path in ROOT.rglob("*.py"):
+        for node in ast.parse(path.read_text(encoding="utf-8")).body:
+            if isinstance(node, ast.ClassDef):
+                homes[node.name.lstrip("_")].append(path.relative_to(ROOT).as_posix())
+    assert homes["Network"] == ["model/network.py"]
+    assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}
 
 
 def test_help_waits_for_no_heavy_import():

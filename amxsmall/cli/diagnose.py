@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from amxsmall.cli.flags import add_shared
-from amxsmall.cli.pictures import check_picture, save_picture
+from amxsmall.cli.plots import check_plot_path, save_plot
+from amxsmall.cli.reading import add_sample_arguments, sampled_text
 from amxsmall.cli.report import Report, Status
-from amxsmall.cli.sampled_text import add_sample_arguments, sampled_text
 from amxsmall.cli.tables import aligned, paragraphs, table
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def execute(args: argparse.Namespace) -> Report:
     from amxsmall.model.language import TASK, LanguageModel
 
     if args.plot:
-        check_picture(args.plot)
+        check_plot_path(args.plot)
     figure = new_figure() if args.plot else None  # A missing matplotlib should not wait for the checks.
     stored = folder.load_network(args.model)
     language = LanguageModel.load(args.model) if stored.task == TASK else None
@@ -40,7 +40,7 @@ def execute(args: argparse.Namespace) -> Report:
     findings = examine(sample, language)
     if figure:
         draw(findings, language.history.get("curve", []) if language else [], figure)
-        save_picture(figure, args.plot)
+        save_plot(figure, args.plot)
 
     figures = {
         "healthy": all(finding.verdict != "failed" for finding in findings.values()),

@@ -2,7 +2,7 @@
 
 import argparse
 
-from amxsmall.cli.recipe import add_recipe_arguments, places
+from amxsmall.cli.flags import add_recipe_arguments, recipe_folders
 from amxsmall.cli.report import Report
 
 
@@ -15,7 +15,7 @@ def execute(args: argparse.Namespace) -> Report:
     from amxsmall.recipes.distil_recipe import DistilRecipe
     from amxsmall.recipes.recipe import read_recipe
 
-    data, output, work = places(args)
+    data, output, work = recipe_folders(args)
     figures = distil(read_recipe(args.recipe, DistilRecipe), data, output, work, args.threads)
     text = (
         "Trained on {tokens:,} tokens of {passages:,} passages. On held-out passages, the cosine to the "

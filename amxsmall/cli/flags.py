@@ -12,7 +12,7 @@ from amxsmall.rows.options import ReadOptions
 from amxsmall.tasks.shared.annotation import EFFORTS, PRECISIONS, PredictionOptions
 
 
-class Once(argparse.Action):
+class StoreOnce(argparse.Action):
     """For a flag that names data, where a repeat seems to ask for both. argparse would drop the first."""
 
     def __call__(self, parser: Any, args: argparse.Namespace, value: Any, flag: str | None = None) -> None:
@@ -22,7 +22,7 @@ class Once(argparse.Action):
         setattr(args, self.dest, value)
 
 
-class Last(argparse.Action):
+class StoreLast(argparse.Action):
     """For a setting, where a script may override an earlier value on purpose. It says so."""
 
     def __call__(self, parser: Any, args: argparse.Namespace, value: Any, flag: str | None = None) -> None:
@@ -47,12 +47,12 @@ _SHARED: dict[str, dict[str, Any]] = {
     ),
     # Rows.
     "--text": _takes(
-        "FIELD", "where the text or passage is; a.b is nested", action=Once, unset="the obvious field"
+        "FIELD", "where the text or passage is; a.b is nested", action=StoreOnce, unset="the obvious field"
     ),
     "--label": _takes("FIELD", "where the label, score, spans or answers are (default: the obvious field)"),
     "--question-field": _takes("FIELD", "where each row's question is (default: question)"),
     "--weight": _takes(
-        "FIELD", "where a number says how much each row counts (default: all count alike)", action=Once
+        "FIELD", "where a number says how much each row counts (default: all count alike)", action=StoreOnce
     ),
     "--encoding": _takes("NAME", "of the input, such as cp1252", default=ReadOptions.encoding),
     # Training.
@@ -155,3 +155,19 @@ def from_flags(kind: Any, args: argparse.Namespace, **given: Any) -> Any:
     """A dataclass whose fields, but for those `given`, are the flags of the same names."""
     flags = {field.name: getattr(args, field.name) for field in fields(kind) if field.name not in given}
     return kind(**flags, **given)
+
+
+def add_recipe_arguments(parser: argparse.ArgumentParser, example: str) -> None:
+    add = parser.add_argument
+    add("recipe", metavar="RECIPE", type=Path, help=f"a TOML file, such as examples/recipes/{example}")
+    add_model_output(parser)
+    add("--data", metavar="FOLDER", type=Path, help="where the recipe's paths start (default: beside it)")
+    add("--work", metavar="FOLDER", type=Path, help="for what it needs to resume (default: MODEL.work)")
+    add_shared(parser, "--threads")
+
+
+def recipe_folders(args: argparse.Namespace) -> tuple[Path, Path, Path]:
+    """The data, the output and the work folder."""
+    from amxsmall.recipes.work import work_beside
+
+    return args.data or args.recipe.parent, args.output, args.work or work_beside(args.output)

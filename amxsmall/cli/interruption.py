@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM as one exception, so that either ends the workers and removes the drafts.
+"""Ctrl-C and SIGTERM as one exception, so that either ends the workers and removes temporary files.
 
 Without a handler, SIGTERM kills a process where it stands, and process 1 of a container never gets it.
 """

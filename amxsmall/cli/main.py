@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from amxsmall import __version__
-from amxsmall.cli.flags import Last
+from amxsmall.cli.flags import StoreLast
 from amxsmall.cli.interruption import Interrupted, interruptible
 from amxsmall.cli.report import Status
 from amxsmall.errors import AmxsmallError, UsageError
@@ -54,7 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
         subparser = subparsers.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )
-        subparser.register("action", None, Last)
+        subparser.register("action", None, StoreLast)
         module.add_arguments(subparser)
         subparser.add_argument("--json", action="store_true", help="print one JSON object as the last line")
         subparser.set_defaults(execute=module.execute)

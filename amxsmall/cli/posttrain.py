@@ -5,8 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from amxsmall.cli.flags import add_shared
-from amxsmall.cli.recipe import add_recipe_arguments, places
+from amxsmall.cli.flags import add_recipe_arguments, add_shared, recipe_folders
 from amxsmall.cli.report import Report
 from amxsmall.cli.tables import figure, one_line, paragraphs, table
 
@@ -33,7 +32,7 @@ def execute(args: argparse.Namespace) -> Report:
     from amxsmall.recipes.recipe import read_recipe
 
     recipe = read_recipe(args.recipe, PosttrainRecipe)
-    figures = posttrain(args.model, recipe, *places(args), args.threads, _log_round)
+    figures = posttrain(args.model, recipe, *recipe_folders(args), args.threads, _log_round)
     closing = f"Trained on {figures['tokens']:,} tokens. Saved in {args.output}."
     return Report(figures, paragraphs(_describe(figures["rounds"]), closing))
 

@@ -2,8 +2,7 @@
 
 import argparse
 
-from amxsmall.cli.flags import add_shared
-from amxsmall.cli.recipe import add_recipe_arguments, places
+from amxsmall.cli.flags import add_recipe_arguments, add_shared, recipe_folders
 from amxsmall.cli.report import Report
 
 
@@ -17,7 +16,9 @@ def execute(args: argparse.Namespace) -> Report:
     from amxsmall.recipes.pretrain_recipe import PretrainRecipe
     from amxsmall.recipes.recipe import read_recipe
 
-    figures = pretrain(read_recipe(args.recipe, PretrainRecipe), *places(args), args.threads, args.start)
+    figures = pretrain(
+        read_recipe(args.recipe, PretrainRecipe), *recipe_folders(args), args.threads, args.start
+    )
     speed = "Trained on {tokens:,} tokens in {seconds:,.0f} s ({tokens_per_second:,.0f} tokens/s)."
     losses = [f"{loss:8.3f}  {name}" for name, loss in figures["validation"].items()]
     heading = "Held-out loss, in nats a token:" if losses else "The sources are too small to hold rows out."

@@ -5,8 +5,8 @@ import logging
 from typing import Any
 
 from amxsmall.cli.flags import add_shared
+from amxsmall.cli.reading import add_sample_arguments, sampled_text
 from amxsmall.cli.report import Report, Status
-from amxsmall.cli.sampled_text import add_sample_arguments, sampled_text
 from amxsmall.cli.tables import figure, paragraphs, table
 from amxsmall.cli.values import count
 

@@ -2,10 +2,16 @@
 
 import argparse
 from dataclasses import fields
+from typing import TYPE_CHECKING
 
 from amxsmall.cli.flags import add_shared
 from amxsmall.cli.values import count
+from amxsmall.errors import UsageError
 from amxsmall.rows.options import FORMATS, OFFSETS, QUOTINGS, ReadOptions
+
+if TYPE_CHECKING:
+    from amxsmall.lab.diagnostics.sample import Sample
+    from amxsmall.model.folder import Stored
 
 
 def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +43,30 @@ def add_label_arguments(parser: argparse.ArgumentParser) -> None:
 def read_options(args: argparse.Namespace) -> ReadOptions:
     given = {field.name: getattr(args, field.name) for field in fields(ReadOptions) if field.name in args}
     return ReadOptions(**given, partitions=not args.no_partitions)
+
+
+def add_sample_arguments(parser: argparse.ArgumentParser, purpose: str, tokens: int) -> None:
+    """The optional FILE of the commands that examine a model."""
+    add = parser.add_argument
+    add("file", metavar="FILE", nargs="?", help=f"{purpose} (default: bundled prose)")
+    add_shared(parser, "--text")
+    add(
+        "--tokens",
+        metavar="N",
+        type=count,
+        default=tokens,
+        help="about how many to read (default: %(default)s)",
+    )
+    add_reading_arguments(parser)
+
+
+def sampled_text(args: argparse.Namespace, model: "Stored") -> "Sample":
+    from amxsmall.lab.diagnostics.sample import PROSE, read_sample
+
+    if args.file is None and (args.text or read_options(args) != ReadOptions()):
+        raise UsageError("--text and the reading flags describe a FILE, and none is given.")
+    file, field = (str(PROSE), "text") if args.file is None else (args.file, args.text)
+    return read_sample(model, file, read_options(args), field, args.tokens)
 
 
 def _names(text: str) -> tuple[str, ...]:

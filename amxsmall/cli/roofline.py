@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from amxsmall.cli.flags import add_shared
-from amxsmall.cli.pictures import check_picture, save_picture
+from amxsmall.cli.plots import check_plot_path, save_plot
 from amxsmall.cli.report import Report
 from amxsmall.cli.tables import aligned, paragraphs
 from amxsmall.corpus.cores import ONE_THREAD
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> Report:
     if args.plot:
-        check_picture(args.plot)
+        check_plot_path(args.plot)
     os.environ.update(ONE_THREAD)  # Before NumPy is imported, so that its product is one core's too.
     from amxsmall.lab.roofline import measure
     from amxsmall.lab.roofline_plot import draw, new_figure
@@ -30,7 +30,7 @@ def execute(args: argparse.Namespace) -> Report:
     roofline = measure()
     if figure:
         draw(roofline, figure)
-        save_picture(figure, args.plot)
+        save_plot(figure, args.plot)
     return Report(asdict(roofline), paragraphs(_machine(roofline), _products(roofline), _presets(roofline)))
 
 

@@ -7,7 +7,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from amxsmall.cli.flags import (
-    Once,
+    StoreOnce,
     add_prediction_flags,
     add_shared,
     add_text_fields,
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="OUT", required=True, help="a file, a folder ending in /, or -")
     add_text_fields(parser)
     add_shared(parser, "--question-field")
-    add("--question", metavar="TEXT", action=Once, help="what a model such as qa is to ask of every row")
+    add("--question", metavar="TEXT", action=StoreOnce, help="what a model such as qa is to ask of every row")
     add_reading_arguments(parser)
     predictions = parser.add_argument_group("predictions")
     add_prediction_flags(predictions)
@@ -48,11 +48,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--where", action="append", metavar="CONDITION", help="""keep only rows such as 'lang == "en"'""")
     add(
         "--dropped",
-        action=Once,
+        action=StoreOnce,
         metavar="FILE",
         help="where the other rows go: a file, or a folder ending in /",
     )
-    add("--split-by", action=Once, metavar="FIELD", help="write a folder for each value: OUT/FIELD=VALUE/")
+    add(
+        "--split-by",
+        action=StoreOnce,
+        metavar="FIELD",
+        help="write a folder for each value: OUT/FIELD=VALUE/",
+    )
     add("--redact", action="store_true", help="replace each span that is found by [LABEL]")
     add("--limit", type=count, metavar="N", help="try only the first N rows")
 

@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from amxsmall.cli.flags import Once, add_model_output, add_shared, add_text_fields
+from amxsmall.cli.flags import StoreOnce, add_model_output, add_shared, add_text_fields
 from amxsmall.cli.reading import add_label_arguments, add_reading_arguments, read_options
 from amxsmall.cli.report import Report
 from amxsmall.cli.scores import describe, describe_efforts, with_agreement
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "files")
     add_model_output(parser)
     add = parser.add_argument
-    add("--task", choices=trainable(), action=Once, help="what to learn (default: what the rows hold)")
+    add("--task", choices=trainable(), action=StoreOnce, help="what to learn (default: what the rows hold)")
     add_text_fields(parser)
     add_shared(parser, "--label", "--question-field", "--weight")
     add(

@@ -18,7 +18,7 @@ from amxsmall.text.tokens import Tokens
 EAGERNESSES = np.linspace(0, 3, 7)
 
 
-class Layer(NamedTuple):
+class TagLayer(NamedTuple):
     labels: list[str]
     logits_TC: np.ndarray
     p_TC: np.ndarray
@@ -34,7 +34,7 @@ class TagScores:
         for labels, columns in zip(tagging.layers, tagging.columns, strict=True):
             layer_TC = np.ascontiguousarray(logits_TC[:, columns])
             p_TC, _ = backend.current().softmax(layer_TC)
-            self.layers.append(Layer(labels, layer_TC, p_TC))
+            self.layers.append(TagLayer(labels, layer_TC, p_TC))
 
     def certainty(self) -> np.ndarray:
         """The chance of each text's likeliest tags."""

@@ -11,7 +11,15 @@ import numpy as np
 
 from amxsmall.kernels.jit import inlined, kernel
 from amxsmall.kernels.simd import Pointer, ahead, pointer_to
-from amxsmall.tasks.language.table import LANES, NAT, Lookup, Table, add_weights, lookup_of, prefetch_keys
+from amxsmall.tasks.language.table import (
+    LANES,
+    NAT,
+    ProfilePointers,
+    ProfileTable,
+    add_weights,
+    lookup_of,
+    prefetch_keys,
+)
 from amxsmall.tasks.language.words import (
     CHARACTERS,
     LONGEST_WORD,
@@ -47,7 +55,7 @@ class Evidence(NamedTuple):
     width_N: np.ndarray  # The letters read. With none, there is no evidence.
 
 
-def gather(table: Table, profiles: int, texts: Sequence[str]) -> Evidence:
+def gather(table: ProfileTable, profiles: int, texts: Sequence[str]) -> Evidence:
     """What the texts say for each of the table's profiles."""
     texts = [without_markup(text) for text in texts]
     excerpts = [text if len(text) <= STRETCH else _excerpts(text) for text in texts]
@@ -58,7 +66,7 @@ def gather(table: Table, profiles: int, texts: Sequence[str]) -> Evidence:
     return evidence
 
 
-def _read_through(table: Table, profiles: int, text: str) -> tuple[np.ndarray, int]:
+def _read_through(table: ProfileTable, profiles: int, text: str) -> tuple[np.ndarray, int]:
     nats_C, width = np.zeros(profiles, np.float32), 0
     for at in range(0, len(text), STRETCH):
         more = _gather(table, profiles, [text[at : at + STRETCH]])
@@ -73,7 +81,7 @@ def _excerpts(text: str) -> str:
     return " ".join([text[at : at + EXCERPT] for at in range(0, EXCERPTS * step, step)])
 
 
-def _gather(table: Table, profiles: int, texts: Sequence[str]) -> Evidence:
+def _gather(table: ProfileTable, profiles: int, texts: Sequence[str]) -> Evidence:
     codes, edges = code_points(texts)
     evidence = Evidence(np.empty((len(texts), profiles), np.float32), np.zeros(len(texts), np.int64))
     words = Words.room_for(int(np.diff(edges).max(initial=0)))
@@ -84,7 +92,7 @@ def _gather(table: Table, profiles: int, texts: Sequence[str]) -> Evidence:
 
 @kernel
 def _read_texts(
-    table: Table,
+    table: ProfileTable,
     codes: np.ndarray,
     edges: np.ndarray,
     rows: np.ndarray,
@@ -126,7 +134,9 @@ def _read_texts(
 
 
 @inlined
-def _score_word(lookup: Lookup, symbols: Pointer, length: int, keys: Pointer, word_C: Pointer) -> bool:
+def _score_word(
+    lookup: ProfilePointers, symbols: Pointer, length: int, keys: Pointer, word_C: Pointer
+) -> bool:
     """Put the word's log-probabilities in word_C. False if no language has any of its letters."""
     keys[0], count = word_key(symbols, length), 1
     for t in range(1, length):

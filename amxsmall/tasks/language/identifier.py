@@ -15,7 +15,7 @@ from amxsmall.errors import DataError, UsageError
 from amxsmall.tasks.classification.task import Classification
 from amxsmall.tasks.language.fitting import fit_profile
 from amxsmall.tasks.language.predictor import TASK, UNDETERMINED, LanguagePredictor
-from amxsmall.tasks.language.table import LANES, Weights
+from amxsmall.tasks.language.table import LANES, ProfileWeights
 from amxsmall.tasks.language.words import without_markup
 from amxsmall.tasks.shared.arguments import as_answers, as_texts, check_validation
 from amxsmall.tasks.shared.estimator import Estimator
@@ -68,7 +68,7 @@ class LanguageIdentifier(Estimator[LanguagePredictor]):
         # A likelier language gets more of the room.
         usual = geometric_mean(chances.values())
         gains = {language: LEAST_GAIN * (usual / chance) ** 0.25 for language, chance in chances.items()}
-        weights = Weights.of([fit_profile(texts, gains[language]) for language, texts in groups])
+        weights = ProfileWeights.of([fit_profile(texts, gains[language]) for language, texts in groups])
         predictor = LanguagePredictor.of(
             weights, [language for language, _ in groups], {name: float(x) for name, x in chances.items()}
         )

@@ -11,7 +11,7 @@ from amxsmall.tasks.classification.labels import Labels
 from amxsmall.tasks.classification.predictor import label_annotations, label_fields
 from amxsmall.tasks.classification.scores import label_scores
 from amxsmall.tasks.language.evidence import Evidence, gather
-from amxsmall.tasks.language.table import LANES, Table, Weights
+from amxsmall.tasks.language.table import LANES, ProfileTable, ProfileWeights
 from amxsmall.tasks.shared.annotation import (
     Annotations,
     FieldKind,
@@ -52,7 +52,7 @@ class LanguagePredictor(Predictor):
     takes = ("min_confidence", "top_k", "labels")
 
     @classmethod
-    def of(cls, weights: Weights, profiles: Sequence[str], priors: dict[str, float]) -> Self:
+    def of(cls, weights: ProfileWeights, profiles: Sequence[str], priors: dict[str, float]) -> Self:
         details = {"profiles": list(profiles), "priors": priors, "temperature": asdict(Temperature())}
         return cls(Stored.without_network(TASK, weights._asdict(), details))
 
@@ -69,7 +69,7 @@ class LanguagePredictor(Predictor):
         self._log_prior_C = np.log([float(priors[name]) for name in self.languages]).astype(np.float32)
         self._second_scripts = [self.languages.index(name) for name in self._profiles[len(priors) :]]
         self.temperature = read_detail(stored, "temperature", Temperature)
-        self._table = Table.of(Weights(**stored.extras))
+        self._table = ProfileTable.of(ProfileWeights(**stored.extras))
 
     def option_names(self, given: Collection[str]) -> Collection[str]:
         return self.takes if names_own_labels(given, self.languages) else self.takes[:-1]

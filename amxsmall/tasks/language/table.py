@@ -17,7 +17,7 @@ LANES = 256  # A language's number is one byte, and so is a key's number of lang
 DENSE = 24  # A key of so many languages gets a whole row, which is quicker to add than its entries.
 
 
-class Weights(NamedTuple):
+class ProfileWeights(NamedTuple):
     """As stored: the keys in order, and each one's entries after those of the key before."""
 
     keys: np.ndarray  # (K,) int32
@@ -39,7 +39,7 @@ class Weights(NamedTuple):
         return cls(keys, counts.astype(np.int8), language_E[order].astype(np.int8), value_E[order])
 
 
-class Table(NamedTuple):
+class ProfileTable(NamedTuple):
     """As searched: an open-addressed hash table."""
 
     slots: np.ndarray  # (key, place * LANES + count). The place is a first entry, or a row of `dense`.
@@ -47,7 +47,7 @@ class Table(NamedTuple):
     dense: np.ndarray  # (rows, LANES) int8
 
     @classmethod
-    def of(cls, weights: Weights) -> Self:
+    def of(cls, weights: ProfileWeights) -> Self:
         counts, languages = weights.counts.view(np.uint8), weights.languages.view(np.uint8)
         sizes = {int(counts.sum()), len(languages), len(weights.values)}
         if len(counts) != len(weights.keys) or len(sizes) > 1 or len(languages) * LANES >= 2**31:
@@ -61,8 +61,8 @@ class Table(NamedTuple):
         return table
 
 
-class Lookup(NamedTuple):
-    """A Table inside a kernel. Numba counts the references to arrays, which costs more than a look-up."""
+class ProfilePointers(NamedTuple):
+    """A ProfileTable inside a kernel. Numba's reference counting of arrays costs more than a look-up."""
 
     slots: Pointer
     mask: int
@@ -71,14 +71,14 @@ class Lookup(NamedTuple):
 
 
 @inlined
-def lookup_of(table: Table) -> Lookup:
-    return Lookup(
+def lookup_of(table: ProfileTable) -> ProfilePointers:
+    return ProfilePointers(
         pointer_to(table.slots), table.slots.size - 2, pointer_to(table.entries), pointer_to(table.dense)
     )
 
 
 @kernel
-def _fill(table: Table, keys: np.ndarray, counts: np.ndarray) -> None:
+def _fill(table: ProfileTable, keys: np.ndarray, counts: np.ndarray) -> None:
     lookup, first, row = lookup_of(table), 0, 0
     for k in range(len(keys)):
         slot, place = _slot(lookup, keys[k]), first
@@ -91,7 +91,7 @@ def _fill(table: Table, keys: np.ndarray, counts: np.ndarray) -> None:
 
 
 @inlined
-def _slot(lookup: Lookup, key: int) -> Pointer:
+def _slot(lookup: ProfilePointers, key: int) -> Pointer:
     """The slot that holds the key, or else the empty one that would."""
     at = 2 * key & lookup.mask
     while min(np.uint32(lookup.slots[at] ^ key), np.uint32(lookup.slots[at + 1])):
@@ -100,14 +100,14 @@ def _slot(lookup: Lookup, key: int) -> Pointer:
 
 
 @inlined
-def prefetch_keys(lookup: Lookup, keys: Pointer, count: int) -> None:
+def prefetch_keys(lookup: ProfilePointers, keys: Pointer, count: int) -> None:
     """The table is larger than the cache, so it pays to ask for many slots before reading the first."""
     for k in range(count):
         prefetch(lookup.slots, 2 * keys[k] & lookup.mask)
 
 
 @inlined
-def add_weights(lookup: Lookup, keys: Pointer, count: int, spare: Pointer, sums_C: Pointer) -> int:
+def add_weights(lookup: ProfilePointers, keys: Pointer, count: int, spare: Pointer, sums_C: Pointer) -> int:
     """Add the weights of `count` keys, and return how many were known. Overwrites `keys` and `spare`."""
     lists, rows = 0, 0
     for k in range(count):  # Sorted into two kinds without a branch, which no processor could predict.

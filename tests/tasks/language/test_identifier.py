@@ -14,7 +14,7 @@ from amxsmall.errors import DataError, ModelError, UsageError
 from amxsmall.model.folder import SHIPPED
 from amxsmall.tasks.language.evidence import LEAST_OF_LONG, MOST_WIDTH, PASSAGE
 from amxsmall.tasks.language.fitting import fit_profile
-from amxsmall.tasks.language.table import DENSE, NAT, Table, Weights
+from amxsmall.tasks.language.table import DENSE, NAT, ProfileTable, ProfileWeights
 from amxsmall.tasks.shared.estimator import predictor_of
 from tests import tiny
 
@@ -155,8 +155,8 @@ def test_wrong_validation_labels_lower_the_confidence_and_priors_settle_a_tie():
 
 def test_the_table_holds_each_profiles_weights():
     profiles = [fit_profile([text], 0) for text in tiny.TEXTS[:40]]
-    weights = Weights.of(profiles)
-    table = Table.of(weights)
+    weights = ProfileWeights.of(profiles)
+    table = ProfileTable.of(weights)
     assert len(table.dense)
     packed_of = {key: packed for key, packed in table.slots.tolist() if packed}
     for number, profile in enumerate(profiles[:5]):
