@@ -43,11 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> Report:
     for module in "starlette", "uvicorn", "pydantic", "prometheus_client":
         import_extra(module, "serve")
-    from amxsmall.serve.front.server import serve, warm
+    from amxsmall.serve.front.server import fill_kernel_cache, serve
 
     settings = from_flags(ServeSettings, args, workers=args.workers or 1, prediction=given_options(args))
     if args.warm_only:
-        warm(settings)
+        fill_kernel_cache(settings)
         return Report({"requests": 0}, "The kernels are warm.")
     requests = serve(settings)
     return Report({"requests": requests}, f"Stopped after {requests:,} requests.")

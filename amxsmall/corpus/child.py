@@ -10,7 +10,7 @@ from amxsmall.errors import AmxsmallError
 from amxsmall.process import collect_garbage_rarely, keep_freed_memory
 
 
-def serve(parent: Connection) -> None:
+def run_tasks(parent: Connection) -> None:
     job = parent.recv()
     collect_garbage_rarely()
     while True:
@@ -32,4 +32,4 @@ if __name__ == "__main__":
     keep_freed_memory()
     threading.Thread(target=exit_with_parent, daemon=True).start()
     with suppress(EOFError, OSError):  # The parent is gone.
-        serve(Connection(int(sys.argv[1])))
+        run_tasks(Connection(int(sys.argv[1])))

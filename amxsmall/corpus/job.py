@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from amxsmall.corpus.inputs import Piece
 from amxsmall.corpus.outputs import Target
-from amxsmall.corpus.partitions import folder_for, framed
+from amxsmall.corpus.partitions import folder_for, folder_frame
 from amxsmall.errors import DataError
 from amxsmall.rows.row import Reject, Row
 from amxsmall.rows.writer import as_text
@@ -150,7 +150,7 @@ class Job:
         groups = defaultdict(list)
         for at, folder in folders.items():
             groups[folder].append(at)
-        return b"".join(framed(folder, encode(group)) for folder, group in groups.items())
+        return b"".join(folder_frame(folder, encode(group)) for folder, group in groups.items())
 
     def _lines(self, target: Target, batch: RowBatch, positions: list[int]) -> bytes:
         rows, added = self._selected(batch, positions)

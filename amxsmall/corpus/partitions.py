@@ -47,7 +47,7 @@ def _escaped(text: str) -> str:
     return _NOT_PLAIN.sub(escape, text)
 
 
-def framed(folder: str, rows: bytes) -> bytes:
+def folder_frame(folder: str, rows: bytes) -> bytes:
     """Encoded rows, marked with their folder. One part file then serves any number of values."""
     name = folder.encode()
     return _LENGTHS.pack(len(name), len(rows)) + name + rows

@@ -28,7 +28,7 @@ from amxsmall.rows.row import Row
 from amxsmall.stages.chain import Chain
 from amxsmall.stages.filtering import UnknownField, any_field
 from amxsmall.stages.models import NamedModel
-from amxsmall.stages.pipeline import Pipeline, given_options
+from amxsmall.stages.pipeline import Pipeline, changed_options
 from amxsmall.stages.redaction import Redaction
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class RunPlan:
         settings: RunSettings,
         format_1: bool = False,
     ) -> None:
-        reading, options = settings.reading, given_options(settings.prediction)
+        reading, options = settings.reading, changed_options(settings.prediction)
         self.format_1 = format_1
         if format_1:
             reading = replace(reading, partitions=False)

@@ -18,12 +18,12 @@ Kinds = Mapping[str, FieldKind]
 def publish(part: Path, target: Target, added: Kinds) -> None:
     """The part is deleted last, so this is safe to repeat, and so safe to interrupt."""
     if target.format.name != "parquet":
-        return storage.publish(part, target.path)
+        return storage.move_into_place(part, target.path)
     from amxsmall.rows.parquet_writer import convert_spool, spool_schema
 
     draft = part.with_name("whole.parquet")  # Here, so that a kill leaves no draft among the outputs.
     convert_spool(part, draft, spool_schema(part, added))
-    storage.publish(draft, target.path)
+    storage.move_into_place(draft, target.path)
     part.unlink()
 
 
@@ -46,7 +46,7 @@ def publish_split(part: Path, target: Target, added: Kinds, announce: Callable[[
         if is_parquet:
             convert_spool(drafts / folder, whole, schema)
             (drafts / folder).unlink()
-        storage.publish(
+        storage.move_into_place(
             whole if is_parquet else drafts / folder, os.path.join(target.folder, folder, target.name)
         )
     part.unlink()

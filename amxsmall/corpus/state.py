@@ -29,7 +29,7 @@ from amxsmall.corpus.outputs import file_behind, file_identity
 from amxsmall.corpus.plan import DROPPED, LIMIT, SHARD_COUNT, SHARD_INDEX, RunPlan
 from amxsmall.corpus.publishing import gathered, publish
 from amxsmall.corpus.sinks import Attempt, FileSink, check_backend, local_folder, warn_if_stale
-from amxsmall.corpus.units import UNIT_BYTES, divide
+from amxsmall.corpus.units import UNIT_BYTES, into_units
 from amxsmall.errors import AmxsmallError, UsageError
 from amxsmall.files import naming_a_full_disk
 from amxsmall.rows.locations import is_url
@@ -52,7 +52,7 @@ class RunState:
         self._refuse_other_shards(restart)
         earlier = None if restart else Manifest.load(self.folder)
         manifest = self._resumable(earlier) or self._start_again(may_discard=restart or earlier is not None)
-        self.units = divide(
+        self.units = into_units(
             self.destination.outputs, math.inf if manifest.unit_bytes is None else manifest.unit_bytes
         )
         manifest.attempt = new_token()
@@ -239,7 +239,7 @@ class RunState:
         target = self.destination.rejects
         assert target
         if any(done.totals.rejected for done in self.checkpoints):
-            storage.publish(
+            storage.move_into_place(
                 self._gathered(REJECTS_PART), target if is_url(target) else str(file_behind(target))
             )
         elif self.destination.owns_rejects:

@@ -65,7 +65,7 @@ def upload(file: Path, url: str) -> None:
         store.put_file(str(file), path)
 
 
-def publish(draft: Path, name: str) -> None:
+def move_into_place(draft: Path, name: str) -> None:
     """Move a whole file to its final name."""
     if is_url(name):
         upload(draft, name)

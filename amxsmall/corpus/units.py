@@ -59,7 +59,7 @@ class Unit:
             bytes_read += input.bytes_before()
 
 
-def divide(outputs: Sequence[Output], unit_bytes: float) -> list[Unit]:
+def into_units(outputs: Sequence[Output], unit_bytes: float) -> list[Unit]:
     """Stored runs count on this division, so it depends on nothing but the inputs and `unit_bytes`."""
 
     def size(output: Output) -> int:

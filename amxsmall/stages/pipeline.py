@@ -51,7 +51,7 @@ class Pipeline:
         self._models = load_models(models)
         self._chain: Chain | None = None
         annotators = [model.annotator for _, model in self._models]
-        report_unused(annotators, given_options(self.prediction))
+        report_unused(annotators, changed_options(self.prediction))
         is_asked = self.question is not None or self.question_field is not None
         if is_asked and not any(asks_question(annotator.roles) for annotator in annotators):
             raise UsageError("This model does not answer questions. The shipped model qa does.")
@@ -78,7 +78,7 @@ class Pipeline:
         predictions: list[Prediction] = []
         for name, model in self._models:
             inputs = self._inputs(model.annotator.roles, sample, [one.inputs for one in predictions])
-            predictions.append(Prediction(model, name, inputs, given_options(self.prediction), self.prefix))
+            predictions.append(Prediction(model, name, inputs, changed_options(self.prediction), self.prefix))
         added = _all_added(predictions)
         clauses = [clause for source in as_names(self.where) for clause in parse_clauses(source)]
         labels = {name: held for one in predictions if clauses for name, held in one.labels.items()}
@@ -120,7 +120,7 @@ class Pipeline:
         return replace(stage, cutoffs=numbers, reads_dropped=reads_dropped)
 
 
-def given_options(options: Options) -> dict[str, Any]:
+def changed_options(options: Options) -> dict[str, Any]:
     return options.changed() if isinstance(options, PredictionOptions) else dict(options)
 
 

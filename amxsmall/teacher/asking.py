@@ -10,7 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from amxsmall.teacher.client import BROKEN_OFF, ChatClient, NoReply, Stopped
-from amxsmall.teacher.journal import Entry, Journal, digest
+from amxsmall.teacher.journal import Entry, Journal, journal_digest
 from amxsmall.teacher.questions import BadReply, ChatQuestion
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class ChatTeacher:
         self.counts: Counter[str] = Counter()  # Replies reused, and the tokens of the new ones.
         self._failures = 0
         settings = client.settings
-        self._settings = digest([settings.temperature, settings.max_tokens, settings.extra_body])
+        self._settings = journal_digest([settings.temperature, settings.max_tokens, settings.extra_body])
 
     def ask(self, questions: Sequence[ChatQuestion], description: str) -> list[Outcome]:
         """An outcome for each question, in order."""
@@ -70,7 +70,7 @@ class ChatTeacher:
         return outcomes
 
     def _from_journal(self, question: ChatQuestion) -> Outcome | None:
-        entry = self.journal.entries.get(digest(question.name))
+        entry = self.journal.entries.get(journal_digest(question.name))
         if not entry or entry.reply.finish_reason == BROKEN_OFF:  # Older journals hold such replies.
             return None
         outcome = _outcome(question, entry)
@@ -80,7 +80,7 @@ class ChatTeacher:
     def _fetch(self, question: ChatQuestion) -> Entry:
         body = self.client.settings.request_fields(question.schema) | {"messages": question.messages()}
         entry = Entry(self.client.complete(body), self._settings)
-        self.journal.add(digest(question.name), entry)
+        self.journal.add(journal_digest(question.name), entry)
         return entry
 
     def _settle(self, question: ChatQuestion, future: Future[Entry]) -> Outcome:

@@ -58,7 +58,7 @@ def files_among(*values: str | None) -> list[str]:
     return [value for value in values if value and _names_a_file(value)]
 
 
-def read_examples(path: str, scheme: Scheme) -> list[tuple[str, dict[str, Any]]]:
+def read_few_shot(path: str, scheme: Scheme) -> list[tuple[str, dict[str, Any]]]:
     """Rows such as `train` reads, as texts with the reply that each deserves."""
     # Here, since they load Numba.
     from amxsmall.tasks import examples

@@ -20,7 +20,7 @@ class Entry(NamedTuple):
     settings: str  # A digest of the settings that it was asked with.
 
 
-def digest(value: Any) -> str:
+def journal_digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -31,7 +31,9 @@ class Journal:
     """
 
     def __init__(self, path: Path, identity: dict[str, Any], restart: bool) -> None:
-        header = {"format_version": FORMAT_VERSION} | {name: digest(part) for name, part in identity.items()}
+        header = {"format_version": FORMAT_VERSION} | {
+            name: journal_digest(part) for name, part in identity.items()
+        }
         stored_header, records = ({}, []) if restart or not path.exists() else _read(path)
         self.entries = {
             record["question"]: Entry(

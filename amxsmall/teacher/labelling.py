@@ -13,7 +13,7 @@ from amxsmall.errors import DataError, UsageError
 from amxsmall.rows.fields import TEXT_FIELDS, choose_field, text_of
 from amxsmall.rows.reader import Reject, Row, read_rows
 from amxsmall.rows.row import split_place
-from amxsmall.teacher.guidance import LABEL_FIELDS, files_among, read_examples, read_names, read_texts
+from amxsmall.teacher.guidance import LABEL_FIELDS, files_among, read_few_shot, read_names, read_texts
 from amxsmall.teacher.output import TeacherOutput, open_chat_output
 from amxsmall.teacher.questions import ChatQuestion
 from amxsmall.teacher.sampling import Candidate, Student, draw_sample, least_certain
@@ -30,7 +30,7 @@ def label_corpus(
 ) -> dict[str, Any]:
     """What `amxsmall label` does. Returns its figures."""
     scheme = _scheme(job)
-    examples = read_examples(job.examples, scheme) if job.examples else []
+    examples = read_few_shot(job.examples, scheme) if job.examples else []
     student, fingerprint = load_student(job.uncertain) if job.uncertain else (None, None)
     identity = {
         "the labels": [scheme.name, scheme.labels],

@@ -14,7 +14,7 @@ from amxsmall.errors import UsageError
 from amxsmall.model.chunks import batch_by_size
 from amxsmall.teacher.client import ChatReply
 from amxsmall.teacher.hub.heads import TaskTeacher
-from amxsmall.teacher.journal import Entry, Journal, digest
+from amxsmall.teacher.journal import Entry, Journal, journal_digest
 from amxsmall.teacher.labelling import choose_sample, file_and_line, load_student
 from amxsmall.teacher.output import TeacherOutput, journal_and_rejects
 from amxsmall.teacher.settings import Labelling
@@ -46,12 +46,12 @@ def label_locally(
             for entry in journal.entries.values()
             for key, answer in json.loads(entry.reply.content)
         }
-        unread = [text for text, _ in sample if digest(text) not in known]
+        unread = [text for text, _ in sample if journal_digest(text) not in known]
         began = time.perf_counter()
         known |= _answer_all(teacher, unread, journal, workers or usable_cores())
         seconds = time.perf_counter() - began
         for text, place in sample:
-            answer = known[digest(text)]
+            answer = known[journal_digest(text)]
             out.keep({"text": text, **answer, **file_and_line(place)}, "model-labelled")
             out.label_counts.update(_labels_in(answer))
         return out.finish(
@@ -68,8 +68,8 @@ def _answer_all(teacher: TaskTeacher, texts: Sequence[str], journal: Journal, wo
 
     def answer(numbers: np.ndarray) -> list[tuple[str, Any]]:
         batch = [texts[number] for number in numbers]
-        pairs = list(zip(map(digest, batch), teacher.answer(batch), strict=True))
-        journal.add(digest(batch), Entry(ChatReply(json.dumps(pairs), "stop"), ""))
+        pairs = list(zip(map(journal_digest, batch), teacher.answer(batch), strict=True))
+        journal.add(journal_digest(batch), Entry(ChatReply(json.dumps(pairs), "stop"), ""))
         return pairs
 
     answers: dict[str, Any] = {}

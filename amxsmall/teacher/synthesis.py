@@ -10,7 +10,7 @@ from typing import Any
 
 from amxsmall.rows.cells import guarded
 from amxsmall.rows.fields import fold
-from amxsmall.teacher.guidance import LABEL_FIELDS, files_among, read_examples, read_names
+from amxsmall.teacher.guidance import LABEL_FIELDS, files_among, read_few_shot, read_names
 from amxsmall.teacher.output import ChatOutput, open_chat_output
 from amxsmall.teacher.questions import (
     STRING_SCHEMA,
@@ -105,7 +105,7 @@ def synthesize(output: str, job: Synthesis, settings: TeacherSettings) -> dict[s
     """What `amxsmall synthesize` does. Returns its figures."""
     topics = read_names(job.topics, "--topics", ["topic"])
     labels = {} if job.labels is None else read_names(job.labels, "--labels", LABEL_FIELDS)
-    examples = read_examples(job.examples, OneLabel(labels)) if job.examples else []
+    examples = read_few_shot(job.examples, OneLabel(labels)) if job.examples else []
     identity = {
         "the labels": ["synthesis", labels],
         "--instructions": job.instructions,

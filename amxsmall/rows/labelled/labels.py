@@ -24,7 +24,7 @@ def one_or_list(names: Any) -> Any:
     return names[0] if isinstance(names, list) and len(names) == 1 else names
 
 
-def as_names(rows: Sequence[Row], values: list[Any], field: str, options: ReadOptions) -> list[Any]:
+def as_label_names(rows: Sequence[Row], values: list[Any], field: str, options: ReadOptions) -> list[Any]:
     """A value that needs no change is handed back as it is."""
     values = _from_objects(values)
     if (mark := options.label_separator) not in (None, "none"):

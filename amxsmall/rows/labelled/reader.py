@@ -65,7 +65,7 @@ def labelled_rows(
 
 def _adapted(rows: list[Row], field: str, text: str | None, options: ReadOptions) -> list[Row]:
     found = [unpacked(field_value(row.fields, field)) for row in rows]
-    values = tokens.as_spans(rows, found, field, text, options) or labels.as_names(
+    values = tokens.as_spans(rows, found, field, text, options) or labels.as_label_names(
         rows, found, field, options
     )
     for row, before, value in zip(rows, found, map(exports.plain_spans, values), strict=True):

@@ -46,8 +46,8 @@ def serve(settings: ServeSettings) -> int:
         return asyncio.run(_serve(settings, listener, url, key))
 
 
-def warm(settings: ServeSettings) -> None:
-    """Fill the cache of kernels with all that this server would compile."""
+def fill_kernel_cache(settings: ServeSettings) -> None:
+    """Compile all that this server would, and start none."""
 
     async def start_one() -> None:
         worker = Worker()

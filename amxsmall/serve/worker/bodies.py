@@ -27,14 +27,14 @@ _DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
 
 
 def parse(kind: type[R], body: bytes, max_rows: int) -> R:
-    text, fields = load(kind, body, max_rows)
+    text, fields = load_json(kind, body, max_rows)
     if _HALF_CHARACTER.search(text):
         fields = json.loads(whole_characters(json.dumps(fields, ensure_ascii=False)))
     settings_of(kind, fields)
     return validate(kind, fields)
 
 
-def load(kind: type[Request], body: bytes, max_rows: int) -> tuple[str, dict[str, Any]]:
+def load_json(kind: type[Request], body: bytes, max_rows: int) -> tuple[str, dict[str, Any]]:
     """The body as text, and as JSON."""
     try:
         text = body.decode().removeprefix("\ufeff")

@@ -15,7 +15,7 @@ from amxsmall.rows.fields import dotted_names
 from amxsmall.rows.row import Row
 from amxsmall.rows.writer import OutputFormat, as_json
 from amxsmall.serve.messages import Refusal, Work
-from amxsmall.serve.worker.bodies import in_request_terms, load, parse, raw_items, settings_of, validate
+from amxsmall.serve.worker.bodies import in_request_terms, load_json, parse, raw_items, settings_of, validate
 from amxsmall.serve.worker.catalogue import Catalogue
 from amxsmall.serve.worker.job import TURN, ScheduledJob
 from amxsmall.serve.worker.plans import PLACE, RequestPlan, embedding_plan, predict_plan
@@ -109,7 +109,7 @@ class RowsJob(ScheduledJob):
 
 class PredictJob(RowsJob):
     def __init__(self, catalogue: Catalogue, body: bytes) -> None:
-        text, fields = load(PredictRequest, body, catalogue.settings.max_rows)
+        text, fields = load_json(PredictRequest, body, catalogue.settings.max_rows)
         settings, rows = settings_of(PredictRequest, fields), fields.get("rows")
         if not isinstance(rows, list) or not set(map(type, rows)) <= {dict}:
             rows = validate(PredictRequest, fields).rows  # It says what is wrong.

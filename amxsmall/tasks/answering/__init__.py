@@ -1,1 +1,1 @@
-"""The stretch of a passage that answers a question, or an abstention."""
+"""Extractive question answering, as in SQuAD 2.0: a span of the passage, or an abstention."""

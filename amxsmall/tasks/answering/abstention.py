@@ -1,4 +1,4 @@
-"""How sure an Answerer is of a guess, and how sure it must be to give it."""
+"""Abstention: a guess's calibrated confidence, and the threshold below which no answer is given."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class Abstention:
         return rounded(expit(self.weight * _log_odds(guesses) + self.bias))
 
     def with_usual_floor(self, *, has_unanswerable: bool) -> Self:
-        """For want of held-out rows of both kinds to choose one by."""
+        """The default floor, for when the held-out rows lack answerable or unanswerable ones."""
         if not has_unanswerable:
             log.warning("Every training row has an answer, so the model will not abstain by itself.")
             return replace(self, min_confidence=0.0)

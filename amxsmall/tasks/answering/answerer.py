@@ -14,7 +14,7 @@ from amxsmall.model.folder import SHIPPED, Location, Stored
 from amxsmall.model.network import Network
 from amxsmall.model.weights import new_head
 from amxsmall.tasks.answering.abstention import Abstention
-from amxsmall.tasks.answering.answers import Answer, answer_texts, as_examples, as_pairs, locate
+from amxsmall.tasks.answering.answers import Answer, answer_texts, as_examples, as_pairs, locate_answer
 from amxsmall.tasks.answering.chunks import WINDOW, QuestionChunks
 from amxsmall.tasks.answering.hints import HINTS, HINTS_MATRIX
 from amxsmall.tasks.answering.pointing import POINTERS, Guesses, guess, pointer_loss
@@ -179,7 +179,7 @@ def _learnable(
 
     Last comes which rows were kept.
     """
-    spans = [locate(passage, row) for (passage, _), row in zip(pairs, answers, strict=True)]
+    spans = [locate_answer(passage, row) for (passage, _), row in zip(pairs, answers, strict=True)]
     if not any(spans):
         raise DataError("No row has an answer that is part of its passage, so there is nothing to learn.")
     kept = [span is not None or not row for span, row in zip(spans, answers, strict=True)]

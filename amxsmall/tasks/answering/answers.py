@@ -79,7 +79,7 @@ def answer_texts(rows: Iterable[Sequence[Answer]]) -> list[list[str]]:
     return [[answer.text for answer in row] for row in rows]
 
 
-def locate(passage: str, answers: Sequence[Answer]) -> tuple[int, int] | None:
+def locate_answer(passage: str, answers: Sequence[Answer]) -> tuple[int, int] | None:
     """The first answer that is in the passage, at the place nearest its `start`, else as whole words."""
     for text, start in answers:
         if start is not None and start >= 0 and passage.startswith(text, start):

@@ -1,4 +1,4 @@
-"""What a question and a passage have in common, as numbers that the network reads beside each token.
+"""Word-match features between a question and its passage, which the network reads beside each token.
 
 A tiny network would spend most of its training on learning to match words. With the matching done for it,
 it has only to learn what a match means.

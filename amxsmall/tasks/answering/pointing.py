@@ -1,4 +1,4 @@
-"""Two pointers, to an answer's first and last token. In a chunk with no answer, both go to its marker."""
+"""Span prediction: start and end pointers. In a chunk with no answer, both point to its start marker."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from amxsmall.tasks.shared.predictor import HEAD, blocks, read_all
 from amxsmall.text.tokens import Tokenizer, Tokens
 
 POINTERS = 2
-LENGTH_COST = 0.05  # For each token. Unsure pointers would else join the start of one guess to another's end.
+LENGTH_COST = 0.05  # For each token, or unsure pointers would join one guess's start to another's end.
 _NEVER = -1e4  # Added to a logit.
 
 
@@ -44,16 +44,16 @@ def pointer_loss(tokens: Tokens, spans: Sequence[tuple[int, int] | None]) -> Tas
     def loss(
         network: Network, states_TD: Tensor, read: ChunkBatch, text_B: np.ndarray, example_K: np.ndarray
     ) -> Tensor:
-        # A softmax for each chunk, over its L places. Those past its end, or in its question, are barred.
+        # A softmax for each chunk, over its L places. Those past its end, or in its question, are masked.
         marker_K, rows_K = read.batch.bounds[:-1], np.diff(read.batch.bounds)
         place_L = np.arange(rows_K.max())
         is_row_KL = place_L < rows_K[:, None]
         row_KL = marker_K[:, None] + place_L * is_row_KL
         token_KL = read.token_T[row_KL]
-        barred_KL = np.where((token_KL < 0) & (place_L > 0), _NEVER, 0).astype(np.float32)
+        mask_KL = np.where((token_KL < 0) & (place_L > 0), _NEVER, 0).astype(np.float32)
         wanted_2KL = token_KL == target_N2[text_B[example_K]].T[:, :, None]
         place_2K = wanted_2KL.argmax(axis=2) * wanted_2KL.any(axis=2).all(axis=0)
-        logits_2KL = network.head(states_TD, HEAD)[row_KL].transpose(2, 0, 1) + barred_KL
+        logits_2KL = network.head(states_TD, HEAD)[row_KL].transpose(2, 0, 1) + mask_KL
         return cross_entropy(logits_2KL.reshape(-1, len(place_L)), place_2K.ravel())
 
     return loss

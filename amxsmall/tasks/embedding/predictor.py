@@ -1,4 +1,4 @@
-"""An encoder at work. A text's vector is the mean of its final states, brought to unit length."""
+"""Sentence embeddings by mean pooling, and zero-shot labels by their cosine to each label's name."""
 
 from collections.abc import Collection, Sequence
 from typing import Any

@@ -1,1 +1,1 @@
-"""Labelled spans of a text, from a tag for every token."""
+"""Named-entity recognition (NER) and other span extraction, by token classification."""

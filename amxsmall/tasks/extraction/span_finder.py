@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from amxsmall.kernels import backend
 from amxsmall.tasks.extraction.scores import confidence_and_truth
 from amxsmall.tasks.extraction.spans import Span, without_blanks
-from amxsmall.tasks.extraction.tagging import Tagging, best_tags, tagged_spans
+from amxsmall.tasks.extraction.tagging import Tagging, spans_from_tags, viterbi
 from amxsmall.tasks.shared.calibration import fit_weights
 from amxsmall.tasks.shared.metrics import f1_scores
 from amxsmall.text.tokens import Tokens
@@ -25,7 +25,7 @@ class TagLayer(NamedTuple):
 
 
 class TagScores:
-    """Texts as the network has read them: all that is the same for every SpanFinder."""
+    """The network's scores for some texts' tags, computed once for any number of SpanFinders."""
 
     def __init__(self, tagging: Tagging, texts: Sequence[str], tokens: Tokens, logits_TC: np.ndarray) -> None:
         self.texts, self.tokens = texts, tokens
@@ -65,7 +65,7 @@ class SpanFinder:
     @classmethod
     def fit(cls, scores: TagScores, true: Sequence[frozenset[Span]]) -> Self:
         f1_E = np.array([cls(eagerness=eagerness).f1(scores, true) for eagerness in EAGERNESSES])
-        # A parabola smooths out luck, and leaving the usual value has to gain about a span.
+        # A parabola smooths out the noise, and a move from the default must gain about one span.
         smooth_E = np.polyval(np.polyfit(EAGERNESSES, f1_E, 2), EAGERNESSES)
         smooth_E -= (EAGERNESSES - cls.eagerness) ** 2 / sum(map(len, true))
         finder = cls(eagerness=float(EAGERNESSES[smooth_E.argmax()]))
@@ -88,8 +88,8 @@ class SpanFinder:
             gains_TC[:, 1::2] -= self.span_cost
             if self.label_gains:
                 gains_TC[:, 1:] += np.repeat([self.label_gains.get(label, 0) for label in labels], 2)
-            tags_T = best_tags(gains_TC, scores.tied_T, tokens.bounds)
-            spans_S4, chance_S = tagged_spans(tags_T, p_TC, tokens.bounds)
+            tags_T = viterbi(gains_TC, scores.tied_T, tokens.bounds)
+            spans_S4, chance_S = spans_from_tags(tags_T, p_TC, tokens.bounds)
             row_S, first_S, last_S, label_S = spans_S4.T
             confidence_S = expit(self.weight * _log_odds(chance_S) + self.bias)
             parts = (row_S, tokens.starts[first_S], tokens.ends[last_S], label_S, confidence_S)

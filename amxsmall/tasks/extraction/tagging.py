@@ -1,7 +1,7 @@
-"""Spans as tags on tokens, and back.
+"""BIO tagging: from spans to tags on tokens, and back by constrained Viterbi decoding.
 
-Tag 0 is outside every span. For label l, tag 2l + 1 begins a span and 2l + 2 goes on with it. One row of
-tags cannot hold spans that overlap, so labels that often do are put in separate layers, each with its tags.
+Tag 0 is O, outside every span. For label l, tag 2l + 1 is B, which begins a span, and 2l + 2 is I, inside it.
+One row of tags cannot hold spans that overlap, so labels that often do are put in separate layers.
 """
 
 import logging
@@ -131,7 +131,7 @@ class Tagging:
 
 
 def _joiners(texts: Sequence[str], rows: Sequence[frozenset[Span]]) -> str:
-    """None, if spans often stop between a digit and a letter, as in 4pm."""
+    """Those of JOINERS that spans keep inside. Empty if spans often stop within a run, as in 4|pm."""
     held: Counter[str] = Counter()
     cut: Counter[str] = Counter()
     for text, spans in zip(texts, rows, strict=True):
@@ -182,8 +182,8 @@ def _tied(
 
 
 @kernel
-def best_tags(scores_TC: np.ndarray, tied_T: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """Viterbi's search for each text's tags of highest total score, among those that spell spans."""
+def viterbi(scores_TC: np.ndarray, tied_T: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Each text's tags of highest total score, where I follows its own B or I, and tied tokens agree."""
     T, C = scores_TC.shape
     tags_T, came_from_TC = np.zeros(T, np.int64), np.zeros((T, C), np.int32)
     totals_C, next_C = np.empty(C), np.empty(C)
@@ -208,7 +208,9 @@ def best_tags(scores_TC: np.ndarray, tied_T: np.ndarray, bounds: np.ndarray) -> 
 
 
 @kernel
-def tagged_spans(tags_T: np.ndarray, p_TC: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def spans_from_tags(
+    tags_T: np.ndarray, p_TC: np.ndarray, bounds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Each span's (text, first token, last token, label), and the least chance among its decisions."""
     spans_S4, chance_S, count = np.empty((len(tags_T), 4), np.int64), np.empty(len(tags_T)), 0
     for text in range(len(bounds) - 1):

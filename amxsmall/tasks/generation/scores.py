@@ -1,4 +1,4 @@
-"""What a model wrote for a prompt, and the scores that need no reference: does it stop, and does it loop?"""
+"""A completion, and the scores that need no reference answer: does it stop, and does it loop?"""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,6 +1,6 @@
-"""Adding up what a text's words say for each language, and stopping once that is enough.
+"""Summing each language's log-likelihood over a text's words, with an early exit once one leads clearly.
 
-A text is read in short passages from all over it, so that a header or a menu has only its share of the say.
+A text is read in short passages from all over it, so that a header or a menu counts only for its share.
 """
 
 import math
@@ -34,18 +34,14 @@ from amxsmall.text.characters import MOST_SYMBOLS, code_points
 
 PASSAGE = 40  # Characters.
 LEAST_WIDTH, MOST_WIDTH = 120, 1200  # The letters to read of a text that has so many.
-LEAST_SHARE, LEAST_OF_LONG = (
-    12,
-    400,
-)  # A longer text may be mixed, so one letter in so many is read, up to this.
+# A long text may be mixed, so at least one letter in LEAST_SHARE is read, up to LEAST_OF_LONG.
+LEAST_SHARE, LEAST_OF_LONG = 12, 400
 DECISIVE = 50 * NAT  # The lead at which reading stops.
 DISSENT = 3  # The lead must also be so many times what the leader lost in passages that others won.
 EXCERPTS, EXCERPT = 32, 256  # Of a longer text, only so many pieces of so many characters are encoded.
-STRETCH = EXCERPTS * EXCERPT
-WORD_CAP, LETTER_CAP = (
-    5 * NAT,
-    5 * NAT // 4,
-)  # The most that a word costs a language, and more for each letter.
+MOST_ENCODED = EXCERPTS * EXCERPT
+# The most that a word can cost a language, and more for each of its letters.
+WORD_CAP, LETTER_CAP = 5 * NAT, 5 * NAT // 4
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _WORD_KEYS = (LONGEST_WORD + MOST_SYMBOLS + 2) * ORDER
 
@@ -55,21 +51,21 @@ class Evidence(NamedTuple):
     width_N: np.ndarray  # The letters read. With none, there is no evidence.
 
 
-def gather(table: ProfileTable, profiles: int, texts: Sequence[str]) -> Evidence:
+def gather_evidence(table: ProfileTable, profiles: int, texts: Sequence[str]) -> Evidence:
     """What the texts say for each of the table's profiles."""
     texts = [without_markup(text) for text in texts]
-    excerpts = [text if len(text) <= STRETCH else _excerpts(text) for text in texts]
+    excerpts = [text if len(text) <= MOST_ENCODED else _excerpts(text) for text in texts]
     evidence = _gather(table, profiles, excerpts)
     for row in np.flatnonzero(evidence.width_N < LEAST_WIDTH).tolist():
-        if len(texts[row]) > STRETCH:  # Such as a table of numbers, whose few words were missed.
+        if len(texts[row]) > MOST_ENCODED:  # Such as a table of numbers, whose few words were missed.
             evidence.nats_NC[row], evidence.width_N[row] = _read_through(table, profiles, texts[row])
     return evidence
 
 
 def _read_through(table: ProfileTable, profiles: int, text: str) -> tuple[np.ndarray, int]:
     nats_C, width = np.zeros(profiles, np.float32), 0
-    for at in range(0, len(text), STRETCH):
-        more = _gather(table, profiles, [text[at : at + STRETCH]])
+    for at in range(0, len(text), MOST_ENCODED):
+        more = _gather(table, profiles, [text[at : at + MOST_ENCODED]])
         nats_C, width = nats_C + more.nats_NC[0], width + int(more.width_N[0])
         if width >= MOST_WIDTH:
             break

@@ -1,4 +1,4 @@
-"""Fitting one language's model by counting, and writing it as a sum of weights.
+"""Fitting one language's back-off n-gram model by counting, and writing it as a sum of weights.
 
 A word's probability is its discounted share of the text, plus what is left over times the probability of
 its spelling. The spelling model is a character n-gram model with absolute discounting, counted over

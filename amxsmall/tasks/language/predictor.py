@@ -10,7 +10,7 @@ from amxsmall.model.folder import Stored
 from amxsmall.tasks.classification.labels import Labels
 from amxsmall.tasks.classification.predictor import label_annotations, label_fields
 from amxsmall.tasks.classification.scores import label_scores
-from amxsmall.tasks.language.evidence import Evidence, gather
+from amxsmall.tasks.language.evidence import Evidence, gather_evidence
 from amxsmall.tasks.language.table import LANES, ProfileTable, ProfileWeights
 from amxsmall.tasks.shared.annotation import (
     Annotations,
@@ -31,7 +31,7 @@ NEVER = np.float32(-1e9)  # The logit of a language that is ruled out.
 
 @dataclass(frozen=True)
 class Temperature:
-    """Words are not independent witnesses, so the more of them there are, the less each one counts."""
+    """Temperature scaling that grows with the text: words are not independent, so each one adds less."""
 
     base: float = 0.4
     power: float = 0.5
@@ -41,9 +41,9 @@ class Temperature:
             raise ValueError("the temperature must be finite and above zero")
 
     def logits(self, evidence: Evidence, log_prior_C: np.ndarray) -> np.ndarray:
-        """The prior is cooled too, so the temperature changes no answer."""
-        heat_N = self.base * np.maximum(evidence.width_N, 1) ** self.power
-        return (evidence.nats_NC + log_prior_C) / heat_N.astype(np.float32)[:, None]
+        """The prior is scaled too, so the temperature changes no answer."""
+        temperature_N = self.base * np.maximum(evidence.width_N, 1) ** self.power
+        return (evidence.nats_NC + log_prior_C) / temperature_N.astype(np.float32)[:, None]
 
 
 class LanguagePredictor(Predictor):
@@ -115,7 +115,7 @@ class LanguagePredictor(Predictor):
 
     def evidence(self, texts: Sequence[str]) -> Evidence:
         """For each language, in the script that suits the text."""
-        nats_NC, width_N = gather(self._table, len(self._profiles), texts)
+        nats_NC, width_N = gather_evidence(self._table, len(self._profiles), texts)
         for column, language in enumerate(self._second_scripts, len(self.languages)):
             np.maximum(nats_NC[:, language], nats_NC[:, column], out=nats_NC[:, language])
         return Evidence(nats_NC[:, : len(self.languages)], width_N)
@@ -131,9 +131,9 @@ class LanguagePredictor(Predictor):
         def loss(guess: np.ndarray) -> float:
             logits_NC = Temperature(np.exp(guess[0]), guess[1]).logits(evidence, self._log_prior_C)
             true_p_N = self.labels.probabilities(logits_NC)[np.arange(len(true_N)), true_N]
-            # The floor keeps a few mislabelled rows from deciding, and the pull keeps a perfect score finite.
-            pull = np.sum((guess - usual) ** 2) / len(true_N)
-            return float(pull - np.log(true_p_N + 1e-4).mean(dtype=float))
+            # The floor keeps a few mislabelled rows from deciding, and the penalty keeps the optimum finite.
+            penalty = np.sum((guess - usual) ** 2) / len(true_N)
+            return float(penalty - np.log(true_p_N + 1e-4).mean(dtype=float))
 
         log_base, power = minimize(loss, usual, method="Nelder-Mead", options={"xatol": 0.01}).x
         return Temperature(round(float(np.exp(log_base)), 3), round(float(power), 3))

@@ -24,7 +24,7 @@ EDGE = ord(" ")  # The symbol before and after each word.
 BLANK, OTHER, IGNORED, MARK, SMALL, CAPITAL, UNSPACED = range(1, 8)
 IDEOGRAPH_WIDTH = 3  # One says about as much as three letters of an alphabet.
 
-# Stored models hash the words that this list gives, so it cannot follow the wider one in rows/tags.py.
+# Stored keys depend on this list, so it cannot be shared with the one in rows/tags.py.
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
 # Writers use or leave out these freely: Hebrew and Arabic vowel points, the Arabic stretch, emoji selectors.
 _OPTIONAL = re.compile("[\u0591-\u05bd\u05bf\u05c1\u05c2\u0640\u064b-\u0652\ufe00-\ufe0f]")

@@ -15,7 +15,7 @@ from amxsmall.rows.tags import UNSPACED_RANGES, tagged_spans
 from amxsmall.teacher.hub.bert import Bert
 from amxsmall.teacher.hub.repository import Repository
 from amxsmall.teacher.hub.tokenizer import HubTokenizer, Pieces
-from amxsmall.teacher.journal import digest
+from amxsmall.teacher.journal import journal_digest
 
 DECIMALS = 4
 # Each family's dense layer over the first marker, its activation, and its output layer.
@@ -56,7 +56,7 @@ class TaskTeacher:
 
     def fingerprint(self) -> str:
         weights = [file_digest(path) for path in self.body.files]
-        return digest([self.labels, self.is_multi_label, self.pieces.to_json(), weights])
+        return journal_digest([self.labels, self.is_multi_label, self.pieces.to_json(), weights])
 
     def answer(self, texts: Sequence[str]) -> list[dict[str, Any]]:
         """A text that is longer than the model's limit is read in windows, all of it."""

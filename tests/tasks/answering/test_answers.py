@@ -8,7 +8,7 @@ import pytest
 
 from amxsmall.errors import DataError
 from amxsmall.rows.options import ReadOptions
-from amxsmall.tasks.answering.answers import Answer, locate
+from amxsmall.tasks.answering.answers import Answer, locate_answer
 from amxsmall.tasks.examples import Fields, Question, read_examples, read_questions
 
 ASKED = {"context": "Ann met Ann's aunt.", "question": "Whose aunt?"}
@@ -120,4 +120,4 @@ def test_corrected_predictions_can_be_learnt(tmp_path):
     ],
 )
 def test_an_answer_is_found_in_its_passage(answers, expected):
-    assert locate("Annie, Ann, and\r\nAnn", answers) == expected
+    assert locate_answer("Annie, Ann, and\r\nAnn", answers) == expected

@@ -12,7 +12,7 @@ from amxsmall.errors import DataError
 from amxsmall.model.chunks import OWNED
 from amxsmall.tasks.extraction.extractor import unseen_word_rate
 from amxsmall.tasks.extraction.span_finder import SpanFinder, TagScores
-from amxsmall.tasks.extraction.tagging import Tagging, best_tags
+from amxsmall.tasks.extraction.tagging import Tagging, viterbi
 from amxsmall.tasks.shared.annotation import PredictionOptions
 from amxsmall.tasks.shared.estimator import predictor_of
 from tests import tiny
@@ -133,7 +133,7 @@ def test_viterbi_finds_the_best_of_the_legal_taggings(ties, seed):
     best = max(
         filter(legal, product(range(5), repeat=len(tied))), key=lambda t: scores[range(len(t)), t].sum()
     )
-    twice = best_tags(np.tile(scores, (2, 1)), np.tile(tied, 2), np.array([0, 1, 1, 2]) * len(tied))
+    twice = viterbi(np.tile(scores, (2, 1)), np.tile(tied, 2), np.array([0, 1, 1, 2]) * len(tied))
     assert twice.tolist() == [*best, *best]
 
 
