@@ -65,6 +65,16 @@ TOY_RUNS = [
         {},
         r"^\| high .*\n(.*\n){2}without random",
     ),
+    (
+        "novelty {data} --draws 1 --cases banking77:4 --from {start}",
+        {},
+        r"^\| 4 of banking77 \| default \| \d",
+    ),
+    (
+        "suspects {data} --draws 1 --sets banking77 cebab_stars --from {start}",
+        {},
+        r"^\| cebab_stars \| 120 \| \d",
+    ),
     ("language {data} --no-cld2 --rounds 1", {}, r"^\| paragraphs \| \d+ \| amxsmall"),
     ("active_learning {data} --sizes 20 30 --epochs 1 --from {start}", {}, r"^\| 30 \|"),
 ]
@@ -79,6 +89,8 @@ def data(tmp_path):
         (tmp_path / name).mkdir(parents=True)
         for split in "train", "dev", "test":
             (tmp_path / name / f"{split}.jsonl").write_text("".join(lines))
+    (tmp_path / "classify/clinc150").mkdir()
+    (tmp_path / "classify/clinc150/oos_test.csv").write_text("text,label\nis it raining,oos\nsing,oos\n")
     for name in "classify/sib200_topic", "score/cebab_stars", "similarity/stsb_multi":
         rows = [
             {"text": text, "text_pair": tiny.TEXTS[n - 1], "language": ("en", "fr")[n % 2]}

@@ -35,7 +35,15 @@ PUBLIC = {
         f"Classifier(*, {SETTINGS}, cascade=True, effort='default')": [
             *METHODS,
             "fit(X, y, *, validation=None, probabilities=None, sample_weight=None, checkpoint=None)",
-            *("predict(X)", "predict_proba(X)", "certainty(X)", "explain(X)", "novelty(X)", "classes_"),
+            *(
+                "predict(X)",
+                "predict_proba(X)",
+                "certainty(X)",
+                "explain(X)",
+                "novelty(X)",
+                "suspects(X, y)",
+                "classes_",
+            ),
         ],
         f"Extractor(*, {SETTINGS}, labels=None, patterns=None)": [
             FIT,
@@ -68,7 +76,7 @@ PUBLIC = {
         f"Scorer(*, {SETTINGS}, cascade=True, effort='default')": [
             FIT,
             *METHODS,
-            *("predict(X)", "explain(X)", "novelty(X)"),
+            *("predict(X)", "explain(X)", "novelty(X)", "suspects(X, y)"),
         ],
         "Embedder(*, start='base', precision='int8', labels=None)": [
             *METHODS,

@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="rows to judge by (default: a random tenth, learnt last)",
     )
+    add("--suspects", metavar="FILE", help="also list the rows that are probably mislabelled")
 
     group = parser.add_argument_group("training")
     add = group.add_argument
@@ -61,6 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> Report:
     began = time.perf_counter()
+    from amxsmall.cli.suspects import check_suspects_file, find_suspects, write_suspects
     from amxsmall.model.folder import check_destination
     from amxsmall.recipes.work import work_beside
     from amxsmall.tasks.examples import read_examples
@@ -69,9 +71,16 @@ def execute(args: argparse.Namespace) -> Report:
     from amxsmall.tasks.shared.task import Fields
 
     check_destination(args.output)
+    if lists_suspects := args.suspects is not None:
+        check_suspects_file(args.suspects, [*args.files, *(args.validation or ())], args.output)
     options, named = read_options(args), Fields(args.text, args.label, args.question_field)
     examples = read_examples(
-        args.files, options, replace(named, weight=args.weight), Fields(), trainable().get(args.task)
+        args.files,
+        options,
+        replace(named, weight=args.weight),
+        Fields(),
+        trainable().get(args.task),
+        with_places=lists_suspects,
     )
     task, fields = task_named(examples.task), examples.fields
     if args.question_field and not fields.question:
@@ -84,6 +93,7 @@ def execute(args: argparse.Namespace) -> Report:
         validation, teacher = (held.texts, held.answers, held.weights), held.teacher
     job = FitJob(work_beside(args.output), began)
     try:
+        suspects = find_suspects(model, examples) if lists_suspects else None  # First, to count in --minutes.
         model.fit(
             examples.texts,
             examples.answers,
@@ -101,6 +111,9 @@ def execute(args: argparse.Namespace) -> Report:
     figures = {"task": model.task, "model": str(args.output), **vars(training)}
     figures["validation"] = with_agreement(task, training.validation, teacher)
     figures["tokens_per_second"] = training.tokens / training.seconds
+    if suspects:
+        write_suspects(args.suspects, suspects)
+        figures |= {"suspects": len(suspects["text"]), "suspects_file": args.suspects}
     return Report(figures, _describe(task, figures))
 
 
@@ -125,4 +138,7 @@ def _describe(task: "Task", figures: dict[str, Any]) -> str:
     else:
         validation = "There were too few rows to hold any out, so there is no score and no calibration."
     efforts = [describe_efforts(figures["efforts"])] if figures["efforts"] else []
-    return paragraphs(f"{speed}\n{validation}", *efforts, f"Saved in {figures['model']}.")
+    saved = f"Saved in {figures['model']}."
+    if "suspects" in figures:
+        saved += "\nSuspect rows: {suspects:,}, listed in {suspects_file}.".format_map(figures)
+    return paragraphs(f"{speed}\n{validation}", *efforts, saved)

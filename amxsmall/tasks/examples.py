@@ -31,6 +31,7 @@ class Examples:
     fit_arguments: dict[str, Any]  # Such as a teacher's probabilities.
     teacher: str | None  # Who gave the answers, if every row says that a model did.
     weights: list[float] | None = None
+    places: Sequence[str] = ()  # Of the rows, as "file:line", if they were asked for.
 
 
 class Question(NamedTuple):
@@ -40,7 +41,13 @@ class Question(NamedTuple):
 
 
 def read_examples(
-    files: Sequence[str], options: ReadOptions, named: Fields, likely: Fields, task: str | None = None
+    files: Sequence[str],
+    options: ReadOptions,
+    named: Fields,
+    likely: Fields,
+    task: str | None = None,
+    *,
+    with_places: bool = False,
 ) -> Examples:
     """`named` fields must be there. `likely` ones are tried before the usual names."""
     rows = _rows(files, options, named, likely, task)
@@ -70,7 +77,14 @@ def read_examples(
     text = inputs.text[0] if len(inputs.text) == 1 else list(inputs.text)
     fields = Fields(text, label, inputs.question_field, weight)
     return Examples(
-        task, fields, texts, kind.answers(column, texts), kind.fit_arguments(column), _teacher(rows), weights
+        task,
+        fields,
+        texts,
+        kind.answers(column, texts),
+        kind.fit_arguments(column),
+        _teacher(rows),
+        weights,
+        column.places if with_places else (),
     )
 
 

@@ -1,7 +1,7 @@
 """Training a classifier, and calling it from Python."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -29,6 +29,7 @@ from amxsmall.tasks.shared.objective import Labelled, Objective, Setup, hold_out
 from amxsmall.tasks.shared.predictor import HEAD, example_means, mean_states
 from amxsmall.tasks.shared.row_weights import or_ones
 from amxsmall.tasks.shared.starting import choose_start
+from amxsmall.tasks.suspects import label_suspects
 
 PRETRAINED = Hyperparameters(rate=3e-3, embedding_rate=3, token_dropout=0.1, channel_dropout=0.1, budget=3000)
 NEW = Hyperparameters(rate=2e-3, embedding_rate=10, token_dropout=0.1, channel_dropout=0.15, budget=3600)
@@ -105,6 +106,11 @@ class Classifier(FineTuned[LabelPredictor]):
             .annotate(as_texts(X), replace(self._options(), explain=True))
             .columns["explanation"]
         )
+
+    def suspects(self, X: Any, y: Any) -> list[dict[str, Any]]:
+        """The rows whose labels are probably wrong, the most suspect first. It needs no `fit`."""
+        self._check_settings()
+        return self._objective(X, y).suspects(self.start, int(self.seed))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose whole answer is right."""
@@ -195,6 +201,25 @@ class LabelObjective(Objective[LabelPredictor]):
 
     def predictor(self, network: Stored) -> LabelPredictor:
         return LabelPredictor.of(network, self._labels, self._stacking, self._words)
+
+    def suspects(self, start: Location | None, seed: int) -> list[dict[str, Any]]:
+        (texts, given), labels = self.rows, self._labels
+
+        def answer(names: Iterable[Any]) -> Any:
+            return sorted(names) if labels.multi_label else min(names)
+
+        return [
+            {
+                "row": row,
+                "text": texts[row],
+                "label": answer(given[row]),
+                "suggested_label": answer(labels.names[column] for column in columns),
+                "suspicion": suspicion,
+            }
+            for row, columns, suspicion in label_suspects(
+                texts, self._given_NC, labels.multi_label, start, seed
+            )
+        ]
 
     def _head(self, width: int, seed: int) -> Arrays:
         head = new_head(HEAD, width, len(self._labels.names), np.random.default_rng(seed))

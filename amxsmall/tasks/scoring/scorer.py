@@ -25,6 +25,7 @@ from amxsmall.tasks.shared.fine_tuning import Hyperparameters
 from amxsmall.tasks.shared.objective import Labelled, Objective, Setup
 from amxsmall.tasks.shared.predictor import HEAD, example_means
 from amxsmall.tasks.shared.starting import choose_start
+from amxsmall.tasks.suspects import score_suspects
 
 # One word can decide a score, so few are hidden.
 PRETRAINED = Hyperparameters(
@@ -63,6 +64,21 @@ class Scorer(FineTuned[ScorePredictor]):
             .annotate(as_texts(X), replace(self._options(), explain=True))
             .columns["explanation"]
         )
+
+    def suspects(self, X: Any, y: Any) -> list[dict[str, Any]]:
+        """The rows whose scores are probably wrong, the most suspect first. It needs no `fit`."""
+        self._check_settings()
+        texts, scores = self._objective(X, y).rows
+        return [
+            {
+                "row": row,
+                "text": texts[row],
+                "score": scores[row],
+                "suggested_score": score,
+                "suspicion": suspicion,
+            }
+            for row, score, suspicion in score_suspects(texts, scores, self.start, int(self.seed))
+        ]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared, as for scikit-learn's regressors. It is NaN if y does not vary."""

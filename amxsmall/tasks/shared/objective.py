@@ -132,7 +132,7 @@ def hold_out(
     Repeats of a text stay together, whatever their case, blanks and punctuation, or they would flatter the
     score. A kind of under five texts gives none.
     """
-    _, first_U, text_N = np.unique(_text_keys(texts), return_index=True, return_inverse=True)
+    _, first_U, text_N = np.unique(text_keys(texts), return_index=True, return_inverse=True)
     last_U = np.zeros(len(first_U), int)
     np.maximum.at(last_U, text_N, np.arange(len(text_N)))
     rng = np.random.default_rng(seed)
@@ -148,7 +148,7 @@ def hold_out(
 
 def warn_of_overlap(training: Iterable[Any], validation: Sequence[Any]) -> None:
     """Each row is a text, or a passage and a question."""
-    if count := np.isin(_text_keys(validation), _text_keys(training)).sum():
+    if count := np.isin(text_keys(validation), text_keys(training)).sum():
         log.warning(
             "Validation rows that are also training rows, whatever their case, blanks and punctuation: "
             "%d of %d. They flatter the scores and the confidence.",
@@ -165,7 +165,7 @@ class _OnlyLetters(dict[int, int | None]):
         return self[code]
 
 
-def _text_keys(rows: Iterable[Any]) -> np.ndarray:
+def text_keys(rows: Iterable[Any]) -> np.ndarray:
     """Equal for texts that differ only in case, blanks or punctuation. They hold within one process."""
     table = _OnlyLetters()
 
