@@ -227,6 +227,15 @@ def test_a_restart_removes_the_earlier_runs_files_and_no_others(tmp_path, split_
     assert (out / "notes.md").exists() and not (out / "predicted_label=c").exists()
 
 
+def test_a_restart_spares_an_earlier_output_that_is_now_an_input(tmp_path):
+    out = tmp_path / "out"
+    run(write_corpus(tmp_path / "a.jsonl", 20), f"{out}/")
+    written = (out / "a.jsonl").read_bytes()
+    run(out / "a.jsonl", f"{out}/", prefix="again_", split_by="again_predicted_label", restart=True)
+    assert (out / "a.jsonl").read_bytes() == written
+    assert len(rows_of(out)) == 40
+
+
 def test_a_restarted_shard_spares_a_file_that_has_passed_to_another(tmp_path):
     inputs = [write_rows(tmp_path / f"in/{n}.jsonl.gz", [{"text": "a"}]) for n in range(6)]
     for files, order in (inputs, (0, 1)), (inputs[:4], (1, 0)):

@@ -240,6 +240,14 @@ def test_each_convention_of_offsets_is_named_and_read(examples, convention):
         assert examples("a.jsonl", offsets="characters") != expected
 
 
+@pytest.mark.parametrize(
+    ("convention", "start", "end"), [("utf8", 1, 8), ("utf8", 0, 2), ("utf16", 1, 6), ("utf16", 0, 1)]
+)
+def test_an_offset_inside_a_character_is_refused(examples, convention, start, end):
+    with pytest.raises(DataError, match=r"a\.jsonl:1: "):
+        examples("a.jsonl", [{"text": "😀 and a kettle", "spans": [[start, end, "x"]]}], offsets=convention)
+
+
 def test_a_few_parts_of_words_are_no_convention(examples):
     rows = [{"text": f"two {word} left", "spans": [[4, 7, "pet"]]} for word in ["cats"] * 4 + ["cat"] * 20]
     assert {spans[0][0] for _, spans in examples("a.jsonl", rows)} == {"cat"}

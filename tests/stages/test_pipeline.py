@@ -77,6 +77,15 @@ def test_overlapping_spans_become_one_marker_and_still_slice_the_text():
     assert {span["text"] for span in spans} == {"[NAME]"}
 
 
+@given(st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)).map(sorted), min_size=1, max_size=4))
+def test_just_the_characters_in_spans_go_however_the_spans_lie(edges):
+    letters = "abcdefghijkl"
+    models = {f"m{n}": toy(Finder(letters[first : last + 1])) for n, (first, last) in enumerate(edges)}
+    (row,) = Pipeline(models, redact=True).apply([{"text": letters}]).rows
+    left = [x for n, x in enumerate(letters) if not any(first <= n <= last for first, last in edges)]
+    assert list(row["text"].replace("[NAME]", "")) == left
+
+
 def test_what_is_removed_goes_from_the_whole_row():
     fields = {"text": "ask Ann Lee today", "meta": {"to": ["Ann Lee", "Ann Leeds"]}, "n": 1}
     models = {"names": toy(Finder()), "said": toy(LastWords())}

@@ -129,16 +129,27 @@ def test_each_familys_classifier_gives_the_probabilities_of_the_textbook(tmp_pat
         assert answers["label"] == [label for label, logit in zip("xyz", logits, strict=True) if logit > 0]
 
 
-def test_a_long_texts_score_is_the_mean_over_windows_that_cover_it(tmp_path):
-    model = HubModel(tmp_path / "model", "bert", "ForSequenceClassification", ["quality"])
+def logits_of_windows(model):
     first, *ids, last = model.tokenizer.encode(LONG).ids
     count = -(-len(ids) // 38)
-    parts = [ids[n * len(ids) // count : (n + 1) * len(ids) // count] for n in range(count)]
-    mean = np.mean([model.logits([first, *part, last]) for part in parts])
     assert count > 2
+    parts = [ids[n * len(ids) // count : (n + 1) * len(ids) // count] for n in range(count)]
+    return np.array([model.logits([first, *part, last]) for part in parts])
+
+
+def test_a_long_texts_score_is_the_mean_over_windows_that_cover_it(tmp_path):
+    model = HubModel(tmp_path / "model", "bert", "ForSequenceClassification", ["quality"])
     assert TaskTeacher(str(model.folder), precision="fp32").answer([LONG]) == [
-        {"score": pytest.approx(mean, abs=1e-3)}
+        {"score": pytest.approx(logits_of_windows(model).mean(), abs=1e-3)}
     ]
+
+
+def test_a_long_texts_label_is_the_mean_of_its_windows_but_any_window_adds_one_of_several(tmp_path):
+    model = HubModel(tmp_path / "model", "bert", "ForSequenceClassification", "xyz")
+    logits_WL = logits_of_windows(model)
+    for several, expected in (False, softmax(logits_WL, axis=1).mean(0)), (True, expit(logits_WL).max(0)):
+        (answer,) = TaskTeacher(str(model.folder), multi_label=several, precision="fp32").answer([LONG])
+        assert list(answer["probabilities"].values()) == pytest.approx(expected, abs=2e-4)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

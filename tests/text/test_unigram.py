@@ -65,6 +65,12 @@ def test_hugging_face_agrees_but_for_lone_markers(text, seed, is_pruned):
         assert ours.encode([text]).ids.tolist() == expected
 
 
+def test_a_character_that_only_begins_a_piece_may_stand_alone():
+    """There is no piece x, and so a spelling that passes over xy needs an unknown token."""
+    tokenizer = read(tiny.unigram_document({"xy": -5.0, "yab": -1.0, "a": -30.0, "b": -30.0}))
+    assert slices(tokenizer, "xyab") == ["x", "yab"]
+
+
 def test_offsets_slice_the_text_as_it_was_before_normalising(even):
     text = "\x01Ａe\u0301  ﬁ…\n在北京 z?z𝐚b"
     assert slices(even, text) == ["Ａ", "e\u0301", "ﬁ", "…", "在北京", "z?z", "𝐚b"]

@@ -69,6 +69,12 @@ def test_labels_are_chosen_by_their_names_or_descriptions(base):
         base.predict(list(NEWS))
 
 
+def test_new_descriptions_of_the_same_labels_take_effect(tiny_start):
+    model = Embedder(start=tiny_start, labels={"a": "my card", "b": "the parcel"})
+    assert model.predict(["my card"]).tolist() == ["a"]
+    assert model.set_params(labels={"a": "the parcel", "b": "my card"}).predict(["my card"]).tolist() == ["b"]
+
+
 def test_a_run_gives_what_python_gives(small):
     predictor = predictor_of(small)
     found = predictor.annotate(tiny.TEXTS, PredictionOptions()).columns

@@ -8,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import amxsmall
-from amxsmall import LanguageIdentifier, Pipeline
+from amxsmall import LanguageIdentifier, Pipeline, PredictionOptions
 from amxsmall.cli.main import main
 from amxsmall.errors import DataError, ModelError, UsageError
 from amxsmall.model.folder import SHIPPED
 from amxsmall.tasks.language.evidence import LEAST_OF_LONG, MOST_WIDTH, PASSAGE
 from amxsmall.tasks.language.fitting import fit_profile
+from amxsmall.tasks.language.predictor import Temperature
 from amxsmall.tasks.language.table import DENSE, NAT, ProfileTable, ProfileWeights
 from amxsmall.tasks.shared.estimator import predictor_of
 from tests import tiny
@@ -142,6 +143,17 @@ def test_it_learns_new_languages_and_survives_saving(rows, tmp_path):
     model.save(tmp_path / "model")
     for copy in amxsmall.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
         assert np.array_equal(copy.predict_proba(held[0]), model.predict_proba(held[0]))
+
+
+def test_calibration_changes_no_answer_whatever_the_priors(rows):
+    model = LanguageIdentifier().fit(*zip(*rows, strict=True), priors={"a": 20})
+    words = sorted({word for text, _ in rows for word in text.split()})
+    cold, hot = (
+        predictor_of(model).at(Temperature(base)).chances(words, PredictionOptions()).argmax(axis=1)
+        for base in (0.1, 30)
+    )
+    assert cold.tolist() == hot.tolist()
+    assert {0, 1} <= set(cold)
 
 
 def test_wrong_validation_labels_lower_the_confidence_and_priors_settle_a_tie():

@@ -68,6 +68,12 @@ def test_the_network_stops_when_sure_and_otherwise_gives_what_a_whole_reading_do
     assert_array_equal(between.chances(LONG, usual).p_NC, [between.chances([x], usual).p_NC[0] for x in LONG])
 
 
+def test_the_network_stops_early_in_a_text_without_blanks(classifier):
+    sure = stacked(classifier, threshold=None, sureness=0.0)
+    read = sure.chances([LONG[-1].replace(" ", "")], PredictionOptions()).amount_read
+    assert read.characters_N.tolist() == [FIRST_CHARACTERS]
+
+
 def test_a_scorer_stops_reading_only_when_far_from_a_cutoff():
     predictor = stacked(amxsmall.load(SCORER), margin=None, sureness=5.0)
     whole, near, far = (predictor.annotate(LONG, PredictionOptions(cutoffs=x)) for x in ([], [1], [1000]))

@@ -75,6 +75,15 @@ def test_the_network_reads_only_the_rows_near_a_cutoff(scorer):
         assert whole.amount_read.tokens > 2 * quick.amount_read.tokens
 
 
+def test_the_network_reads_the_rows_near_any_of_several_cutoffs(scorer):
+    low_N, high_N, both_N = (
+        predictor_of(scorer).predictions(TEST[0], PredictionOptions(cutoffs=cutoffs)).amount_read.tokens_N > 0
+        for cutoffs in ([2], [5], [2, 5])
+    )
+    assert (low_N & ~high_N).any() and (high_N & ~low_N).any()
+    assert_array_equal(both_N, low_N | high_N)
+
+
 @pytest.mark.parametrize("noise", [0.1, 0.5, 2])
 def test_the_margin_keeps_its_promise_on_new_rows(noise):
     rng = np.random.default_rng(0)
