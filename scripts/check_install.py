@@ -11,10 +11,12 @@ import configparser
 import json
 import os
 import platform
+import re
 import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +26,29 @@ PACKAGES = {"amxsmall", "numpy", "numba", "llvmlite", "scipy", "tqdm"}  # llvmli
 # PYTHONPATH and its kin could bring in the checkout, and git's variables could point at its repository.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "GIT_"))}
 LIST_PACKAGES = "import importlib.metadata as m\nfor d in m.distributions(): print(d.name, d.version)"
-NOTES = ["Please write to Maria Lopez at maria@example.org this week.", "Завтра утром мы поедем в город."]
-PASSAGES = {
-    "The lease was signed by Maria Lopez in 2019.": "Maria Lopez",
-    "It rained all day, and the river rose.": None,
+NOTE = "Please write to Maria Lopez at maria@example.org this week."
+NEWS = ["The striker scored twice in the cup final.", "Parliament voted to dissolve the government."]
+NOTICIAS = ["El equipo ganó el partido de fútbol.", "El parlamento votó contra el gobierno."]
+PASSAGES = ["The lease was signed by Maria Lopez in 2019.", "It rained all day, and the river rose."]
+
+EXTRAS_FOR_DEVELOPERS = {"test", "dev", "bench"}
+NEEDING_AN_EXTRA = {
+    "parquet": ["run language in.parquet -o out.jsonl", "run language in.txt -o out.parquet"],
+    "zstd": ["run language in.jsonl.zst -o out.jsonl", "run language in.txt -o out.jsonl.zst"],
+    "excel": ["train in.xlsx -o model"],
+    "warc": ["run language in.warc.wet -o out.jsonl"],
+    "remote": ["run language memory://in.jsonl -o out.jsonl", "run language in.txt -o memory://out/"],
+    "cluster": ["run language in.txt -o out.jsonl --scheduler inproc://none"],
+    "serve": ["serve language --warm-only"],
+    "plot": ["roofline --plot out.png", "diagnose instruct --plot out.png"],
+    "teacher": ["label in.txt -o out.jsonl --teacher owner/model"],
+}
+# Without its library, a file is read no further than this.
+FILE_STARTS = {
+    "in.parquet": b"PAR1",
+    "in.jsonl.zst": b"\x28\xb5\x2f\xfd",
+    "in.xlsx": b"PK\x03\x04",
+    "in.warc.wet": b"WARC/1.0\r\n",
 }
 
 
@@ -47,7 +68,8 @@ def main() -> None:
             print(f"{way}: installing under {run(args.python, '--version')}", flush=True)
             venv = install(way, args.python, work)
             check_contents(venv)
-            check_commands(venv)
+            for check in check_demo, check_models, check_extras:
+                check(Installed(venv))
             print(f"{way}: passed", flush=True)
 
 
@@ -82,11 +104,10 @@ def snapshot(work: Path) -> Path:
 
 
 def oldest_dependencies(python: str) -> list[str]:
-    setup = configparser.ConfigParser()
-    setup.read(CHECKOUT / "setup.cfg", encoding="utf-8")
-    floor, version = setup["options"]["python_requires"].removeprefix(">="), run(python, "--version")
+    options = setup()["options"]
+    floor, version = options["python_requires"].removeprefix(">="), run(python, "--version")
     require(version.startswith(f"Python {floor}."), f"Python {floor}, named with --python", version)
-    return setup["options"]["install_requires"].replace(">=", "==").split()
+    return options["install_requires"].replace(">=", "==").split()
 
 
 def check_contents(venv: Path) -> None:
@@ -102,51 +123,90 @@ def check_contents(venv: Path) -> None:
         run(*python, "import ctypes, sys; ctypes.CDLL(sys.argv[1]).amx_interface_version()", library)
 
 
-def check_commands(venv: Path) -> None:
-    def amxsmall(*words: str | Path) -> Any:
+class Installed:
+    """The installed command, at work in a folder beside its venv."""
+
+    def __init__(self, venv: Path) -> None:
+        self.program, self.folder = venv / "bin/amxsmall", venv.parent
+
+    def __call__(self, *words: str) -> Any:
         before = os.times()
-        printed = run(venv / "bin/amxsmall", *words, "--json", folder=venv.parent)
+        printed = run(self.program, *words, "--json", folder=self.folder)
         seconds = sum(os.times()[2:4]) - sum(before[2:4])
-        print(f"  {words[0]} took {seconds:.1f} s of CPU", flush=True)
+        print(f"  {' '.join(words[:2])} took {seconds:.1f} s of CPU", flush=True)
         return json.loads(printed)
 
+    def rows(self, model: str, texts: Iterable[str], *flags: str) -> list[Any]:
+        (self.folder / "in.txt").write_text("\n".join(texts), encoding="utf-8")
+        self("run", model, "in.txt", "-o", "out.jsonl", *flags)
+        return list(map(json.loads, (self.folder / "out.jsonl").read_text(encoding="utf-8").splitlines()))
+
+
+def check_demo(amxsmall: Installed) -> None:
     parcel, bill, *_ = amxsmall("demo")["predictions"]
     labels = [parcel["predicted_label"], bill["predicted_label"]]
     require(labels == ["delivery", "billing"], "the labels delivery and billing", labels)
     spans = {span["label"]: span["text"] for span in parcel["predicted_spans"]}
     require(spans.get("date") == "Thursday", "the date Thursday", spans)
+    samples, copied = CHECKOUT / "amxsmall/samples", amxsmall("samples", "samples")["files"]
+    expected = sorted(path.relative_to(samples).as_posix() for path in samples.rglob("*") if path.is_file())
+    require(copied == expected, expected, copied)
 
-    passages, output = venv.parent / "passages.txt", venv.parent / "answers.jsonl"
-    passages.write_text("\n".join(PASSAGES), encoding="utf-8")
-    amxsmall("run", "qa", passages, "--question", "Who signed the lease?", "-o", output)
-    rows = map(json.loads, output.read_text(encoding="utf-8").splitlines())
-    answers = {row["text"]: row["predicted_answer"] for row in rows}
-    require(answers == PASSAGES, PASSAGES, answers)
 
-    notes = venv.parent / "notes.txt"
-    notes.write_text("\n".join(NOTES), encoding="utf-8")
-    amxsmall(
-        "run",
-        "lang=language,names=entities,vector=multilingual",
-        notes,
-        "-o",
-        output := notes.with_suffix(".jsonl"),
+def check_models(amxsmall: Installed) -> None:
+    def column(model: str, texts: Iterable[str], *flags: str) -> list[Any]:
+        return [row["found"] for row in amxsmall.rows(f"found={model}", texts, *flags)]
+
+    letter = ("When was the letter signed?", "--context", "Ada signed the letter in 1843.", "--no-abstain")
+    found_and_right = {
+        "base": (column("base", NEWS, "--labels", "sport,politics"), ["sport", "politics"]),
+        "multilingual": (
+            column("multilingual", NOTICIAS, "--labels", "sport,politics"),
+            ["sport", "politics"],
+        ),
+        "language": (column("language", [NOTE, "Завтра утром мы поедем в город."]), ["en", "ru"]),
+        "entities": (column("entities", [NOTE])[0][0]["text"], "Maria Lopez"),
+        "pii": (re.findall("Lopez|example", json.dumps(amxsmall.rows("pii", [NOTE], "--redact"))), []),
+        "qa": (column("qa", PASSAGES, "--question", "Who signed the lease?"), ["Maria Lopez", None]),
+        "instruct": (amxsmall("generate", "instruct", *letter)["text"], "1843"),
+    }
+    shipped = {card.parent.name for card in CHECKOUT.glob("amxsmall/shipped/*/README.md")}
+    require(found_and_right.keys() == shipped, f"a check of each of {sorted(shipped)}", list(found_and_right))
+    for model, (found, right) in found_and_right.items():
+        require(found == right, f"{right} from {model}", found)
+
+
+def check_extras(amxsmall: Installed) -> None:
+    """No extra is installed, so each of these commands must end in one line that says how to get it."""
+    extras = set(setup()["options.extras_require"]) - EXTRAS_FOR_DEVELOPERS
+    require(
+        NEEDING_AN_EXTRA.keys() == extras, f"a command for each of {sorted(extras)}", list(NEEDING_AN_EXTRA)
     )
-    english, russian = map(json.loads, output.read_text(encoding="utf-8").splitlines())
-    found = [english["lang"], russian["lang"], english["names"][0]["text"], len(russian["vector"])]
-    require(found == ["en", "ru", "Maria Lopez", 128], "en, ru, Maria Lopez and 128 channels", found)
-    amxsmall("run", "pii", notes, "-o", output := notes.with_name("redacted.jsonl"), "--redact")
-    redacted = output.read_text(encoding="utf-8")
-    require("Lopez" not in redacted and "example.org" not in redacted, "no name or address", redacted)
+    (amxsmall.folder / "in.txt").write_text(NOTE, encoding="utf-8")
+    for name, start in FILE_STARTS.items():
+        (amxsmall.folder / name).write_bytes(start)
+    for extra, commands in NEEDING_AN_EXTRA.items():
+        advice = f'pip install ".[{extra}]"'
+        for command in commands:
+            done = attempt(amxsmall.program, *command.split(), folder=amxsmall.folder)
+            is_clear = done.stderr.endswith(f"{advice}\n") and "Traceback" not in done.stderr
+            require(done.returncode == 1 and is_clear, f"{advice} from `{command}`", done.stderr)
+    print(f"  each of {len(extras)} missing extras gave its install command")
 
-    asked = ("When was the letter signed?", "--context", "Ada signed the letter in 1843.", "--no-abstain")
-    answer = amxsmall("generate", "instruct", *asked)["text"]
-    require(answer == "1843", "the answer 1843", answer)
+
+def setup() -> configparser.ConfigParser:
+    parser = configparser.ConfigParser()
+    parser.read(CHECKOUT / "setup.cfg", encoding="utf-8")
+    return parser
+
+
+def attempt(*words: str | Path, folder: Path | None = None) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(words, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
 
 
 def run(*words: str | Path, folder: Path | None = None) -> str:
     """What the command prints. Its messages are shown only if it fails."""
-    done = subprocess.run(words, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
+    done = attempt(*words, folder=folder)
     if done.returncode:
         sys.exit(f"{done.stdout}{done.stderr}Failed: {shlex.join(map(str, words))}")
     return done.stdout.strip()
