@@ -47,7 +47,9 @@ def main() -> None:
         "DROP dev": drop,
         "a sample of SQuAD": sample,
         f"the same, among {OTHER_PASSAGES} other passages": list(map(buried, sample)),
-        "the same, with another passage": [Question(*others(row, 1), row.question, ()) for row in sample],
+        "the same, with another passage": [
+            row._replace(context=others(row, 1)[0], answers=()) for row in sample
+        ],
     }.items():
         scores = model.evaluate(rows, [row.answers for row in rows])
         print(name, json.dumps({key: scores[key] for key in ("rows", *FIGURES, "calibration_error")}))

@@ -56,7 +56,7 @@ def commands(*argument_lists: Sequence[object]) -> tuple[float, float]:
     for process in processes:
         _, status, usage = os.wait4(process.pid, 0)
         if status:
-            sys.exit(f"failed: {process.args}")
+            sys.exit(f"failed: {process.args!r}")
         peak = max(peak, usage.ru_maxrss)
     return time.perf_counter() - started, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 

@@ -14,15 +14,17 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
 
-from amxsmall import PredictionOptions, RunSettings, read_rows, run_corpus
+from amxsmall import PredictionOptions, RunSettings, run_corpus
+from amxsmall.corpus.runner import Summary
 from amxsmall.process import collect_garbage_rarely, keep_freed_memory
+from amxsmall.rows.reader import sound_rows
 from amxsmall.stages.models import Model, NamedModel, load_models
-from amxsmall.tasks.shared.annotation import Annotations
+from amxsmall.tasks.shared.annotation import Annotations, FieldKind
 from amxsmall.tasks.shared.inputs import TEXT
 
 N_FILES = 64
@@ -48,7 +50,7 @@ print(json.dumps([time.process_time(), loaded, workers.ru_utime + workers.ru_sti
 
 
 def texts_in(path: Path) -> Iterator[str]:
-    return (row.fields["text"] for row in read_rows(path))
+    return (row.fields["text"] for row in sound_rows([str(path)]))
 
 
 def up_to(megabytes: float, texts: Iterator[str]) -> Iterator[str]:
@@ -96,7 +98,7 @@ def first_process(model: str, megabytes: float, data: Path, scale: float, scratc
     )
 
 
-def run(corpus: Path, models: list[NamedModel], where: str | None = None) -> timing.Work:
+def run(corpus: Path, models: list[NamedModel], where: str | None = None) -> Callable[[], Summary]:
     out = corpus.with_name("out.jsonl.gz")
     return partial(run_corpus, models, corpus, out, RunSettings("text", workers=1, where=where))
 
@@ -141,10 +143,10 @@ class NoModel:
     def option_names(self, given: object) -> tuple[()]:
         return ()
 
-    def output_fields(self, options: object) -> dict[str, str]:
+    def output_fields(self, options: object) -> dict[str, FieldKind]:
         return {"predicted_label": "label", "confidence": "number"}
 
-    def annotate(self, texts: list[str], options: object) -> Annotations:
+    def annotate(self, texts: Sequence[str], options: object) -> Annotations:
         return Annotations({"predicted_label": ["a"] * len(texts), "confidence": [0.9731] * len(texts)}, 0)
 
 
@@ -172,7 +174,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", help="of memory, language, base, pass, filter and files")
     args = parser.parse_args()
     folders = {"lang": "language", "topic": args.classifier, "quality": args.scorer}
-    parts = {
+    parts: dict[str, Callable[[Path, float, Path], None]] = {
         "memory": memory,  # First, since a child's peak starts from its parent's.
         "language": partial(first_process, "language", 3),
         "base": partial(first_process, "base", 1),

@@ -20,8 +20,11 @@ import numpy as np
 from sets import CLASSIFICATION, read_split
 
 import amxsmall
-from amxsmall import PredictionOptions, RunSettings, read_rows, run_corpus
+from amxsmall import PredictionOptions, RunSettings, run_corpus
+from amxsmall.rows.reader import sound_rows
 from amxsmall.stages.models import Model
+from amxsmall.tasks.lexical.cascade import Cascade
+from amxsmall.tasks.lexical.word_model import WordModel
 from amxsmall.tasks.shared.annotation import EFFORTS
 from amxsmall.tasks.shared.estimator import predictor_of
 from amxsmall.text.words import word_spans
@@ -36,7 +39,9 @@ def count_words(texts: list[str]) -> int:
 
 
 def cold(model: amxsmall.Classifier, work: Callable[[], object]) -> None:
-    predictor_of(model).first_tier.forget()
+    predictor = predictor_of(model)
+    assert isinstance(predictor, Cascade) and isinstance(predictor.first_tier, WordModel)
+    predictor.first_tier.forget()
     work()
 
 
@@ -58,7 +63,7 @@ def beside_fasttext(args: argparse.Namespace) -> None:
     """fastText at its fastest, with no pairs. The number of epochs has no bearing on its speed."""
     from peers import FastText
 
-    rows = read_rows([str(args.data / "pretrain" / "wikipedia")])
+    rows = sound_rows([str(args.data / "pretrain" / "wikipedia")])
     texts, model = [row.fields["text"] for row in islice(rows, ARTICLES)], amxsmall.load(args.model)
     # With under ten threads it leaves a part of a small matrix uninitialised. It predicts on one.
     peer = FastText(epoch=1, wordNgrams=1, maxn=0, thread=10).fit(*read_split(args.data, args.set, "train"))
@@ -87,7 +92,7 @@ def explain(args: argparse.Namespace) -> None:
     texts = rng.permutation(np.array(read_split(args.data, args.set, "test")[0], object))[
         :EXPLAINED_ROWS
     ].tolist()
-    named, random = [], []
+    named, random = list[str](), list[str]()
     for text, explanation in zip(texts, model.explain(texts), strict=True):
         words, strongest = [text[a:b] for a, b in word_spans(text)], {x["text"] for x in explanation[:2]}
         gone_T = np.array([word in strongest for word in words], bool)

@@ -29,13 +29,14 @@ def main() -> None:
     texts, answers = read_split(parser.parse_args().data, "uner_en", "test")
     spans = [[{"start": a, "end": b, "label": LABELS[label]} for a, b, label in row] for row in answers]
     model = amxsmall.load("entities")
-    for name, case in {"as written": str, "lower case": str.lower, "capitals": str.upper}.items():
-        scores = model.evaluate([case(text) for text in texts], spans)
+    lower, upper = list(map(str.lower, texts)), list(map(str.upper, texts))
+    for name, cased in {"as written": texts, "lower case": lower, "capitals": upper}.items():
+        scores = model.evaluate(cased, spans)
         by_label = ", ".join("{label} {f1:.3f}".format_map(label) for label in scores["labels"])
         print(f"{name}: F1 {scores['f1']:.3f} ({by_label})")
 
     few = sorted(texts[:: len(texts) // TEACHER_TEXTS], key=len)
-    ways = {"entities": partial(model.predict, texts), **torch_passes(TEACHER, few)}
+    ways: dict[str, timing.Work] = {"entities": partial(model.predict, texts), **torch_passes(TEACHER, few)}
     for way, seconds in timing.race(ways, 1)[0].items():
         print(f"{way}: {words(texts if way == 'entities' else few) / seconds:,.0f} words/s")
 

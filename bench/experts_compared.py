@@ -7,7 +7,9 @@ from pretraining_setup import tokens_per_second  # isort: split
 
 import argparse
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -47,7 +49,8 @@ DENSE = PretrainRecipe(
 )
 
 
-def with_experts(routing: str) -> PretrainRecipe:
+def with_experts(routing: Literal["window", "prefix"]) -> PretrainRecipe:
+    assert DENSE.model
     return replace(DENSE, model=replace(DENSE.model, experts=Experts(16, 4, block=64, routing=routing)))
 
 
@@ -58,7 +61,7 @@ def trained(recipe: PretrainRecipe, data: Path, folder: Path) -> dict:
         (work / "tokens").symlink_to(folder.parent.resolve() / "tokens")
     figures = pretrain(recipe, data, folder, work)
     (figures["loss"],) = figures["validation"].values()
-    if recipe.model.experts:
+    if recipe.model and recipe.model.experts:
         model, documents = LanguageModel.load(folder), Pretraining(recipe, data, work).mixture.prepared[0]
         batches = batches_of([document.ids_T for document in documents.validation(24_000)])
         figures |= {name: asdict(x) for name, x in ablate(model.config, model.weights, batches).items()}
@@ -81,12 +84,12 @@ def main() -> None:
     print("tokens/s, taking turns:", {name: round(rate) for name, rate in rates.items()}, flush=True)
     arms["dense-equal-time"] = replace(DENSE, budget=Budget(int(TOKENS * rates["dense"] / rates["window"])))
 
-    runs = {name: [] for name in arms}
+    runs: dict[str, list[dict]] = {name: [] for name in arms}
     for seed in SEEDS:
         for name, recipe in arms.items():
             folder, seeded = args.work / f"{name}-{seed}", replace(recipe, seed=seed)
             runs[name].append(
-                cached_json(folder.with_suffix(".json"), lambda r=seeded, f=folder: trained(r, args.data, f))
+                cached_json(folder.with_suffix(".json"), partial(trained, seeded, args.data, folder))
             )
             print(folder.name, {key: runs[name][-1][key] for key in ("loss", "cpu_seconds")}, flush=True)
 

@@ -9,18 +9,21 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from timing import timed
 
 import amxsmall
-from amxsmall.tasks.shared.annotation import PredictionOptions
+from amxsmall.rows.reader import sound_rows
+from amxsmall.tasks.shared.annotation import Annotator, PredictionOptions
 from amxsmall.tasks.shared.estimator import predictor_of
 
 SENTENCES = {"sentences": 1, "paragraphs": 5, "documents": 30, "long documents": 150}
 OLDER_CODES = {"iw": "he", "no": "nb", "zh-Hant": "zh"}
 
-# From texts to the call that is timed, and the function that turns its result into codes.
-System = Callable[[list[str]], tuple[Callable[[], list], Callable[[list], list[str]]]]
+# The call that is timed, and the function that turns its result into codes.
+Calls = tuple[Callable[[], list], Callable[[list], list[str]]]
+System = Callable[[list[str]], Calls]
 
 
 def main() -> None:
@@ -31,7 +34,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     files = list(map(str, (args.data / "classify" / "langid_lingua").glob("test.*")))
-    rows = [(row.fields["text"], row.fields["label"]) for row in amxsmall.read_rows(files)]
+    rows = [(row.fields["text"], row.fields["label"]) for row in sound_rows(files)]
 
     model = amxsmall.load("language")
     scores = model.evaluate(*map(list, zip(*rows, strict=True)))
@@ -79,11 +82,11 @@ def joined(rows: list[tuple[str, str]], count: int) -> list[tuple[str, str]]:
     ]
 
 
-def ours(predictor, texts: list[str]):
+def ours(predictor: Annotator, texts: list[str]) -> Calls:
     return lambda: predictor.annotate(texts, PredictionOptions()).columns["predicted_label"], list
 
 
-def cld2(texts: list[str]):
+def cld2(texts: list[str]) -> Calls:
     """It refuses control characters, so they go before the clock starts."""
     import pycld2
 
@@ -95,7 +98,7 @@ def cld2(texts: list[str]):
     return call, lambda results: [details[0][1] for _, _, details in results]
 
 
-def lid(model, texts: list[str]):
+def lid(model: Any, texts: list[str]) -> Calls:
     """Straight to the compiled function, past the Python wrapper."""
     lines = [text.replace("\n", " ") + "\n" for text in texts]
 

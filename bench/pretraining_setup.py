@@ -19,6 +19,7 @@ def tokens_per_second(
     ways = {}
     for name, recipe in recipes.items():
         job = Pretraining(recipe, data, work)
+        assert recipe.budget.tokens
         stage = job.stage(recipe.budget.tokens)
         counts = stage.mixture.census(islice(stage.batches(), 100), stage.config).token_counts
         optimiser, loss = stage.optimiser_and_loss(job.model.weights, counts)

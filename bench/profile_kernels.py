@@ -11,7 +11,7 @@ import timing  # isort: split
 import cProfile
 import sys
 from argparse import Namespace
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partial
 
 import numpy as np
@@ -29,26 +29,28 @@ LEAST_SHARE = 0.01
 REST = "Python, NumPy and small kernels"
 
 
-def shares(work: timing.Work) -> Counter[str]:
+def shares(work: timing.Work) -> dict[str, float]:
     with cProfile.Profile() as profile:
         work()
     names = {
-        x.py_func.__code__: f"{x.__module__.rpartition('.')[2]}.{x.__name__}"
+        x.py_func.__code__: f"{x.__module__.rpartition('.')[2]}.{x.py_func.__name__}"
         for module in list(sys.modules.values())
         if module.__name__.startswith("amxsmall")
         for x in vars(module).values()
         if isinstance(x, Dispatcher)
     }
-    seconds: Counter[str] = Counter()
+    seconds: dict[str, float] = defaultdict(float)
     for entry in profile.getstats():
         seconds[names.get(entry.code, REST)] += entry.inlinetime
-    return Counter({name: taken / seconds.total() for name, taken in seconds.items()})
+    return {name: taken / sum(seconds.values()) for name, taken in seconds.items()}
 
 
 def show(title: str, work: timing.Work, rounds: int) -> None:
     work()
     found = [shares(work) for _ in range(rounds)]
-    medians = Counter({name: np.median([one[name] for one in found]) for name in found[0] if name != REST})
+    medians = Counter(
+        {name: np.median([one.get(name, 0) for one in found]) for name in found[0] if name != REST}
+    )
     large = {name: share for name, share in medians.most_common() if share >= LEAST_SHARE}
     print(title)
     for name, share in (large | {REST: 1 - sum(large.values())}).items():

@@ -46,7 +46,7 @@ class Server:
         assert process.stderr
         found = next(filter(None, (re.search(r"127.0.0.1:(\d+)", line) for line in process.stderr)), None)
         if not found:
-            sys.exit(f"failed: {process.args}")
+            sys.exit(f"failed: {process.args!r}")
         self.port = int(found[1])
         self.pids = [process.pid, int(subprocess.check_output(["pgrep", "-P", str(process.pid)]))]
 
@@ -161,11 +161,12 @@ def spread(times: list[float]) -> str:
 
 
 async def measure(server: Server, model: str, texts: Sequence[str], scale: float) -> None:
-    for name, fields in [
-        ("classifier", {"model": "classifier"}),
-        ("classifier without its cascade", {"model": "classifier", "cascade": False}),
-        ("base", {"model": "base"}),
-    ]:
+    requests: dict[str, dict] = {
+        "classifier": {"model": "classifier"},
+        "classifier without its cascade": {"model": "classifier", "cascade": False},
+        "base": {"model": "base"},
+    }
+    for name, fields in requests.items():
         times = await lone(server, bodies(texts, 1, **fields), LONE_REQUESTS)
         print(f"one short text, {name}: {spread(times)} (target: a median under 2)")
     for name, count, cascade in ("with", 640, True), ("without", 256, False):

@@ -13,13 +13,14 @@ import json
 import tempfile
 import time
 from argparse import Namespace
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import speed_setup as setup
 
-from amxsmall.corpus.runner import run_corpus
+from amxsmall.corpus.runner import Summary, run_corpus
 from amxsmall.corpus.settings import RunSettings
 from amxsmall.model.chunks import batch_by_size
 from amxsmall.model.folder import Stored
@@ -55,7 +56,7 @@ def classifier(data: Path, preset: str, kind: str) -> tuple[setup.Model, LabelPr
     return model, LabelPredictor.of(network, labels, LabelStacking(), ngrams)
 
 
-def file_to_file(predictor: LabelPredictor, texts: list[str], scratch: Path) -> timing.Work:
+def file_to_file(predictor: LabelPredictor, texts: list[str], scratch: Path) -> Callable[[], Summary]:
     corpus = scratch / "in.jsonl"
     corpus.write_text("".join(json.dumps({"id": n, "text": text}) + "\n" for n, text in enumerate(texts)))
     settings = RunSettings("text", workers=1, restart=True, prediction=NO_CASCADE)
@@ -73,7 +74,7 @@ def run(args: Namespace, preset: str, kind: str) -> str:
         totals = whole().totals
         if (totals.rows, totals.tokens) != (len(texts), len(chunks.tokens.ids)):
             raise SystemExit("Not every row went through the network")
-        ways = {
+        ways: dict[str, timing.Work] = {
             "whole": whole,
             "network": partial(network_scores, network, chunks),
             "n-grams": partial(ngram_branch(args.data, kind)[1].scores, texts),

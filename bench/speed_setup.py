@@ -47,7 +47,7 @@ def shuffled(data: Path, kind: str, split: str) -> Split:
 
 def sample(data: Path, kind: str, tokens: int) -> list[str]:
     """Test texts, repeated if need be, that hold about so many tokens. None is over a quarter of them."""
-    chosen, left, texts = [], tokens, shuffled(data, kind, "test")[0]
+    chosen, left, texts = list[str](), tokens, shuffled(data, kind, "test")[0]
     lengths = np.diff(tokenizer().encode(texts).bounds)
     while True:
         for text, length in zip(texts, lengths, strict=True):

@@ -7,6 +7,7 @@ import timing  # isort: split
 
 import argparse
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -49,7 +50,11 @@ def torch_passes(name: str, texts: Sequence[str]) -> dict[str, Callable[[], list
         outputs = ((model(**batch).last_hidden_state, batch["attention_mask"] > 0) for batch in batches)
         return [x[real].float().numpy() for xs, reals in outputs for x, real in zip(xs, reals, strict=True)]
 
-    return {f"PyTorch {precision}": lambda m=m: states(m) for precision, m in models.items()}
+    return {f"PyTorch {precision}": partial(states, model) for precision, model in models.items()}
+
+
+def our_states(encoder: Encoder, documents: list[np.ndarray]) -> list[np.ndarray]:
+    return encoder.body.states(documents)[0]
 
 
 def mean_cosine(a_ND: np.ndarray, b_ND: np.ndarray) -> float:
@@ -65,7 +70,7 @@ def compare(name: str, texts: list[str]) -> None:
     ways = torch_passes(name, texts)
     for precision, encoder in ours.items():
         encoder.body.states(documents[:1])
-        ways[f"amxsmall {precision}"] = lambda body=encoder.body: body.states(documents)[0]
+        ways[f"amxsmall {precision}"] = partial(our_states, encoder, documents)
     results = {way: timing.timed(work) for way, work in ways.items()}
     truth_TD = np.concatenate(results["PyTorch fp32"][0])
     for way, (states, seconds) in results.items():

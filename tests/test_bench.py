@@ -1,10 +1,7 @@
 """The scripts of bench/ still fit the package. Nothing here needs a peer or public data, or reads a time."""
 
-import ast
-import inspect
 import json
 import os
-import pkgutil
 import re
 import sys
 from importlib import import_module
@@ -120,45 +117,6 @@ def test_a_script_runs_to_its_end(command, constants, ending, data, tiny_start, 
         monkeypatch.setattr(script, name, value)
     script.main()
     assert re.search(ending, capsys.readouterr().out, re.M)
-
-
-def our_names(nodes):
-    """Where each name that a script takes from amxsmall lives."""
-    homes = {"amxsmall": "amxsmall"}
-    for node in nodes:
-        if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "amxsmall":
-            homes |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
-    return homes
-
-
-def resolved(node, homes):
-    """The object that `name` or `name.attribute` stands for, if the name is ours."""
-    if isinstance(node, ast.Name) and node.id in homes:
-        return pkgutil.resolve_name(homes[node.id])
-    if isinstance(node, ast.Attribute) and (owner := resolved(node.value, homes)) is not None:
-        return getattr(owner, node.attr)
-    return None
-
-
-def check_arguments(function, call):
-    named = {keyword.arg: None for keyword in call.keywords}
-    if None not in named and not any(isinstance(argument, ast.Starred) for argument in call.args):
-        inspect.signature(function).bind(*call.args, **named)
-
-
-@pytest.mark.parametrize("script", sorted(BENCH.glob("*.py")), ids=lambda path: path.stem)
-def test_a_script_uses_only_names_and_arguments_that_exist(script):
-    """This reads the source, so it also reaches the scripts that need peers or run for long."""
-    nodes = list(ast.walk(ast.parse(script.read_text(encoding="utf-8"))))
-    homes, faults = our_names(nodes), []
-    for node in nodes:
-        try:
-            resolved(node, homes)
-            if isinstance(node, ast.Call) and (function := resolved(node.func, homes)):
-                check_arguments(function, node)
-        except (AttributeError, ImportError, TypeError) as error:
-            faults.append(f"line {node.lineno}: {error}")
-    assert faults == []
 
 
 def test_the_documented_commands_have_their_scripts_and_flags():

@@ -1,5 +1,6 @@
 """What programs may rely on. A release may add a name, or an argument with a default, and nothing else."""
 
+import ast
 import inspect
 import re
 from dataclasses import fields, is_dataclass
@@ -192,6 +193,13 @@ def test_a_model_shows_nothing_that_is_not_listed(entry):
 def test_a_record_keeps_its_fields(path):
     module, _, name = path.rpartition(".")
     assert set(RECORDS[path].split()) <= members(getattr(import_module(f"amxsmall.{module}"), name))
+
+
+@pytest.mark.parametrize("package", ["amxsmall", "amxsmall.model"])
+def test_a_type_checker_sees_each_name_that_is_imported_on_first_use(package):
+    module = import_module(package)
+    block = next(node for node in ast.parse(inspect.getsource(module)).body if isinstance(node, ast.If))
+    assert {alias.name: node.module for node in block.body for alias in node.names} == module._HOMES
 
 
 def test_the_python_page_names_all_that_amxsmall_exports():

@@ -19,7 +19,8 @@ _HOMES = {
     "load": "amxsmall.model.folder",
 }
 __all__ = ["Batch", "Config", "Dropout", "Network", "Stored", "load"]
-__getattr__ = importer(__name__, _HOMES)
+if not TYPE_CHECKING:  # A type checker that saw this would accept any name.
+    __getattr__ = importer(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:
