@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint check-install
+.PHONY: demo test explore lint check-install
 
 demo: $(VENV)/.base
 	$(BIN)/amxsmall demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q
+
+# TESTS may name files or folders.
+explore: $(VENV)/.dev
+	$(BIN)/pytest -q -m hypothesis --hypothesis-profile explore $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -4,11 +4,14 @@ from hypothesis import HealthCheck, settings
 import amxsmall
 from amxsmall.model import folder
 from tests import facts, tiny
+from tests.tiny import USUAL_EXAMPLES
 
 # Seeded, so that a failure repeats. No deadline, because the first example pays for compilation.
-settings.register_profile(
-    "amxsmall", derandomize=True, deadline=None, max_examples=40, suppress_health_check=[HealthCheck.too_slow]
+SEEDED = settings(
+    derandomize=True, deadline=None, max_examples=USUAL_EXAMPLES, suppress_health_check=[HealthCheck.too_slow]
 )
+settings.register_profile("amxsmall", SEEDED)
+settings.register_profile("explore", SEEDED, derandomize=False, max_examples=1000, print_blob=True)
 settings.load_profile("amxsmall")
 
 

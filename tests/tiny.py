@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from hypothesis import settings
 from hypothesis import strategies as st
 
 from amxsmall.cli.demo import SAMPLES
@@ -20,6 +21,7 @@ from amxsmall.text.bpe_training import train_bpe
 from amxsmall.text.tokenizer_file import tokenizer_from_json
 from amxsmall.text.tokens import special_token_entry
 
+USUAL_EXAMPLES = 40  # Of a property test.
 FIXTURES = Path(__file__).parent / "fixtures"
 TICKETS = SAMPLES / "tickets.jsonl"
 ROWS = [json.loads(line) for line in TICKETS.read_text(encoding="utf-8").splitlines()]
@@ -53,6 +55,11 @@ expert_configs = st.builds(
 )
 configs = dense_configs | expert_configs
 seeds = st.integers(0, 2**32 - 1)
+
+
+def usual_examples(count, **more):
+    """Settings for a property that is slower or quicker than most. A profile that explores scales them."""
+    return settings(max_examples=count * settings.default.max_examples // USUAL_EXAMPLES, **more)
 
 
 def lively_weights(config, rng):

@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -18,7 +18,7 @@ from amxsmall.model.routing import Blocks, balanced, choose, imbalance, summarie
 from amxsmall.model.weights import body_parameters, initial_weights, shapes
 from amxsmall.training.optimiser import AdamW, Schedule
 from tests import facts, tiny
-from tests.tiny import expert_configs, expert_settings, lively_weights, random_batch, seeds
+from tests.tiny import expert_configs, expert_settings, lively_weights, random_batch, seeds, usual_examples
 
 lengths = st.lists(st.integers(0, 40), min_size=1, max_size=4)
 
@@ -40,7 +40,7 @@ def test_joined_experts_are_the_gated_sum_of_separate_ones(seed):
     assert_allclose(expert_mlp(x, bank, gates, chosen, block, precision="fp32").data, expected, atol=1e-3)
 
 
-@settings(max_examples=10)
+@usual_examples(10)
 @given(seeds)
 def test_their_gradient_is_right_and_names_only_the_chosen(seed):
     x, bank, gates, chosen, block = expert_case(np.random.default_rng(seed), np.float64)

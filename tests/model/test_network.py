@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -14,7 +14,7 @@ from amxsmall.model.chunks import OWNED, Chunks
 from amxsmall.model.config import PRESETS
 from amxsmall.model.network import Batch, Network
 from amxsmall.model.weights import body_parameters
-from tests.tiny import CONFIG, TEXTS, configs, encoder, lively_weights, random_batch, seeds
+from tests.tiny import CONFIG, TEXTS, configs, encoder, lively_weights, random_batch, seeds, usual_examples
 
 lengths = st.lists(st.integers(0, 70), min_size=1, max_size=5)
 precisions = st.sampled_from(["fp32", "bf16", "int8"])
@@ -60,7 +60,7 @@ def test_a_task_model_looks_both_ways(kind):
     assert (np.abs(states(network, batch) - before).max(axis=1) > 1e-4).all()
 
 
-@settings(max_examples=8)
+@usual_examples(8)
 @given(configs, seeds)
 def test_the_whole_network_has_the_right_gradient(config, seed):
     rng = np.random.default_rng(seed)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import softmax
@@ -10,7 +10,7 @@ from amxsmall.autograd.losses import cross_entropy
 from amxsmall.autograd.sampled_softmax import sampled_softmax
 from amxsmall.model.negatives import Proposal
 from amxsmall.training.optimiser import AdamW, Schedule
-from tests.tiny import seeds
+from tests.tiny import seeds, usual_examples
 
 N, V, D = 9, 21, 5
 
@@ -33,7 +33,7 @@ def test_with_every_row_a_negative_it_is_the_full_softmax(seed, dtype):
         assert_allclose(np.asarray(found[tensor]), expected[tensor], atol=1e-4)
 
 
-@settings(max_examples=10)
+@usual_examples(10)
 @given(seeds, st.integers(1, 30))
 def test_the_gradient_is_right(seed, draws):
     rng, x, table, target = case(seed)
@@ -86,7 +86,7 @@ def test_a_run_too_short_for_the_floor_says_what_it_gives():
     assert Proposal(np.array([0, 100]), 4, 10, 1000).least_draws == pytest.approx(10)
 
 
-@settings(max_examples=10)
+@usual_examples(10)
 @given(seeds)
 def test_a_target_to_avoid_costs_minus_the_log_of_one_less_its_probability(seed):
     rng, x, table, target = case(seed)

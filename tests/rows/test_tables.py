@@ -7,7 +7,7 @@ import logging
 from unittest.mock import patch
 
 import pytest
-from hypothesis import assume, example, given, note, settings
+from hypothesis import assume, example, given, note
 from hypothesis import strategies as st
 
 from amxsmall.errors import DataError
@@ -15,6 +15,7 @@ from amxsmall.rows import blocks
 from amxsmall.rows.fields import TEXT_FIELDS, choose_field, distinct_names
 from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.reader import Row, read_rows, sound_rows
+from tests.tiny import usual_examples
 
 PIECES = ["late", "review", "tweet", "15", "é", " ", ",", ", ", ";", "\t", "|", '"', "\n", "\r", "\r\n", "\\"]
 NAMES = ["id", "text", "label", "words", "source", "Comment", "2020", ""]
@@ -67,7 +68,7 @@ def joined(table, mark):
 marks = st.sampled_from(",;\t|")
 
 
-@settings(max_examples=120)
+@usual_examples(120)
 @given(tables(), marks, st.sampled_from(["\n", "\r\n"]), st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
 @example((["id", "text", "", "source"], [["1", "a", "", "tweet"], ["2", "b", "c", "tweet"]]), ",", "\n", 0)
 @example((["id", "text"], [["1", "\rlate"], ["\ta", ""], ["3", "b"], ["4", "c"]]), "\t", "\r\n", 0)
@@ -91,7 +92,7 @@ def test_what_pandas_wrote(tmp_path_factory, table, mark):
     check_read_back(tmp_path_factory.getbasetemp(), content, mark, indexed)
 
 
-@settings(max_examples=120)
+@usual_examples(120)
 @given(tables([piece for piece in PIECES if not {*piece} & {"\t", "\n"}] + ['"', '"']))
 @example((["id", "text"], [["1", '"Late'], ["2", "twice"], ["3", '15"']]))
 @example((["id", "text"], [["1", '"Late'], ["3", '15"']]))

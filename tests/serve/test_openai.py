@@ -7,7 +7,7 @@ from typing import Literal
 import openai
 import pytest
 import schemathesis
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 from schemathesis.checks import not_a_server_error
@@ -18,6 +18,7 @@ from amxsmall.cli.main import main
 from amxsmall.serve.messages import ENDPOINTS
 from amxsmall.teacher.settings import KEY_VARIABLE
 from tests import parrot, tiny
+from tests.tiny import usual_examples
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # The client's word on /v1/completions.
 
@@ -204,7 +205,7 @@ def test_schemathesis_finds_no_500_and_no_reply_outside_the_description(server, 
     cases = [operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode]
     checks = [not_a_server_error, status_code_conformance, response_schema_conformance]
 
-    @settings(max_examples=25, suppress_health_check=list(HealthCheck))
+    @usual_examples(25, suppress_health_check=list(HealthCheck))
     @given(st.one_of(cases), st.sampled_from(names or [""]))
     def fuzz(case, name):
         if isinstance(case.body, dict):  # Or nearly every case would end at a 404.

@@ -1,11 +1,12 @@
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from amxsmall.autograd import Tensor
 from amxsmall.training.checkpoint import Checkpoint
 from amxsmall.training.optimiser import AdamW, Schedule
 from amxsmall.training.resumable import train_with_checkpoints
+from tests.tiny import usual_examples
 
 STEPS = 7
 
@@ -21,7 +22,7 @@ def lap_ends(path, every):
         yield optimiser.steps_done
 
 
-@settings(max_examples=15)
+@usual_examples(15)
 @given(every=st.integers(1, 4), data=st.data())
 def test_a_lap_that_is_killed_before_it_is_logged_comes_again(tmp_path_factory, every, data):
     path, ends = tmp_path_factory.mktemp("run") / "state", [*range(every, STEPS, every), STEPS]

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -16,7 +16,7 @@ from amxsmall.training.checkpoint import Checkpoint, read_state, write_state
 from amxsmall.training.loop import train
 from amxsmall.training.muon import orthogonalised
 from amxsmall.training.optimiser import AdamW, Schedule
-from tests.tiny import CONFIG, seeds
+from tests.tiny import CONFIG, seeds, usual_examples
 
 STEPS = 30
 IDS = np.random.default_rng(0).integers(0, 10, (64, 6))
@@ -43,7 +43,7 @@ def test_the_loss_falls(muon):
     assert losses[-1] < 0.6 * losses[0]
 
 
-@settings(max_examples=8)
+@usual_examples(8)
 @given(st.integers(0, STEPS), st.booleans(), st.integers(1, 2))
 def test_a_resumed_run_is_the_unbroken_one(tmp_path_factory, stop, muon, threads):
     def run(batches, before=lambda optimiser: None):

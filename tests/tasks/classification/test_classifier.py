@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_matrix
@@ -17,7 +17,7 @@ from amxsmall.tasks.shared import fine_tuning
 from amxsmall.tasks.shared.annotation import PredictionOptions
 from amxsmall.tasks.shared.estimator import predictor_of
 from amxsmall.tasks.shared.starting import choose_start
-from tests.tiny import LABELS, TEXTS
+from tests.tiny import LABELS, TEXTS, usual_examples
 
 texts = st.lists(st.sampled_from([*TEXTS, "", " ".join(TEXTS)]) | st.text(), max_size=8)
 options = st.builds(PredictionOptions, st.sampled_from(["fp32", "int8"]), st.booleans(), top_k=st.just(3))
@@ -59,7 +59,7 @@ def test_a_row_does_not_depend_on_its_batch_mates(classifier, texts, options):
     assert together.tokens == sum(one.tokens for one in alone)
 
 
-@settings(max_examples=10)
+@usual_examples(10)
 @given(st.integers(0, 3000), st.integers(0, 3000))
 def test_the_network_reads_every_part_of_a_long_text(classifier, before, after):
     start, network = choose_start(classifier.start, None, [], 0), predictor_of(classifier).network("fp32")

@@ -3,7 +3,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import amxsmall
@@ -117,7 +117,7 @@ def test_tags_give_back_the_spans_that_they_were_made_from():
     ] == rows
 
 
-@settings(max_examples=60)
+@tiny.usual_examples(60)
 @given(st.lists(st.booleans(), max_size=4), tiny.seeds)
 def test_viterbi_finds_the_best_of_the_legal_taggings(ties, seed):
     tied = np.array([False, *ties])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import amxsmall
@@ -19,6 +19,7 @@ from amxsmall.model.network import Batch
 from amxsmall.tasks.generation.scores import generation_scores, is_loop
 from tests import parrot, tiny
 from tests.parrot import GREETING, RAINED, SIGNED
+from tests.tiny import usual_examples
 
 WHO = "Who signed it?"
 
@@ -69,7 +70,7 @@ def test_a_pretrained_model_continues_with_the_best_tokens_of_the_full_pass(prom
     assert done.prompt_tokens == len(ids) - len(done.ids)
 
 
-@settings(max_examples=15)
+@usual_examples(15)
 @given(
     st.lists(st.sampled_from([WHO, "Sing", "Greet me", *tiny.TEXTS[:9]]), min_size=2, max_size=20),
     st.sampled_from([2, 9, 64]),
