@@ -10,6 +10,7 @@ import pytest
 from amxsmall.lab.diagnostics.branches import SILENT
 
 FOLDER = Path(__file__).parents[2] / "examples" / "failures"
+CHAPTER = Path(__file__).parents[2] / "docs/guide/8-failures.md"
 
 
 @pytest.fixture
@@ -20,9 +21,23 @@ def run(tmp_path):
         assert list(tmp_path.iterdir()) == []
         _, *lines, _, verdict = output.splitlines()
         rows = (re.split(r" {2,}", line) for line in lines)
-        return {name: [*map(number_or_word, cells)] for name, *cells in rows}, verdict.partition(":")[0]
+        table = {name: [*map(number_or_word, cells)] for name, *cells in rows}
+        compare_with_the_chapter(script, table)
+        return table, verdict.partition(":")[0]
 
     return run
+
+
+def compare_with_the_chapter(script, table):
+    """The chapter gives three seeds for the failure and for its control. This run is like a fourth."""
+    block = re.search(rf"^\| \[{script}.*\n((?:\| \|.*\n)+)", CHAPTER.read_text(encoding="utf-8"), re.M)[1]
+    for line in block.splitlines():
+        name, *cells = (cell.strip() for cell in line.split("|")[2:5])
+        for cell, printed in zip(cells, table[name][-2:], strict=True):
+            found = re.findall(r"(-?[\d.]+)(%?)", cell.replace("none", "0"))
+            seeds = [float(number) / (100 if percent else 1) for number, percent in found]
+            margin = max(2 * (max(seeds) - min(seeds)), 0.15 * abs(seeds[0]), 0.05)
+            assert min(seeds) - margin <= printed <= max(seeds) + margin, line
 
 
 def number_or_word(cell):
