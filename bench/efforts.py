@@ -3,6 +3,7 @@
     python bench/efforts.py DATA MODEL [--set newsgroups20] [--only efforts fasttext explain]
 
 MODEL was trained on the set's training rows. Every turn starts with an empty cache, and reads its text once.
+A scorer takes `--only explain`.
 """
 
 import timing  # isort: split
@@ -17,7 +18,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from sets import CLASSIFICATION, read_split
+from sets import CLASSIFICATION, SCORING, read_split
 
 import amxsmall
 from amxsmall import PredictionOptions, RunSettings, run_corpus
@@ -89,21 +90,23 @@ def beside_fasttext(args: argparse.Namespace) -> None:
 def explain(args: argparse.Namespace) -> None:
     """Delete each text's two strongest words wherever they occur, or as many others at random."""
     model, rng = amxsmall.load(args.model), np.random.default_rng(0)
-    texts = rng.permutation(np.array(read_split(args.data, args.set, "test")[0], object))[
-        :EXPLAINED_ROWS
-    ].tolist()
-    named, random = list[str](), list[str]()
-    for text, explanation in zip(texts, model.explain(texts), strict=True):
-        words, strongest = [text[a:b] for a, b in word_spans(text)], {x["text"] for x in explanation[:2]}
+    texts = read_split(args.data, args.set, "test")[0]
+    texts = [texts[row] for row in rng.permutation(len(texts))[:EXPLAINED_ROWS]]
+    explanations = [words[:2] for words in model.explain(texts)]
+    versions: dict[str, list[str]] = {"without the named words": [], "without random words": []}
+    for text, explanation in zip(texts, explanations, strict=True):
+        words, strongest = [text[a:b] for a, b in word_spans(text)], {x["text"] for x in explanation}
         gone_T = np.array([word in strongest for word in words], bool)
-        for shortened, mask in (named, gone_T), (random, rng.permutation(gone_T)):
+        for shortened, mask in zip(versions.values(), (gone_T, rng.permutation(gone_T)), strict=True):
             shortened.append(" ".join(word for word, gone in zip(words, mask, strict=True) if not gone))
+    if isinstance(model, amxsmall.Scorer):
+        push_N = np.sign([sum(word["weight"] for word in words) for words in explanations])
+        for name, rows in versions.items():
+            moved_N = model.predict(texts) - model.predict(rows)
+            print(f"{name}: moves {np.abs(moved_N).mean():.3f}, {np.mean(push_N * moved_N):.3f} as foretold")
+        return
     label_N = model.predict_proba(texts).argmax(axis=1)
-    for name, rows in {
-        "whole": texts,
-        "without the named words": named,
-        "without random words": random,
-    }.items():
+    for name, rows in ({"whole": texts} | versions).items():
         print(f"{name}: probability {model.predict_proba(rows)[np.arange(len(rows)), label_N].mean():.3f}")
 
 
@@ -112,7 +115,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("model")
-    parser.add_argument("--set", choices=CLASSIFICATION, default="newsgroups20")
+    parser.add_argument("--set", choices=CLASSIFICATION + SCORING, default="newsgroups20")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--efforts", nargs="+", choices=EFFORTS, default=EFFORTS)
     parser.add_argument("--rounds", type=int, default=ROUNDS)

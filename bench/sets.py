@@ -12,7 +12,12 @@ CLASSIFICATION = ("banking77", "clinc150", "newsgroups20", "sst2", "sib200_topic
 EXTRACTION = ("restaurant8k", "wnut17", "uner_en", "uner_zh", "wikineural_multi", "pii_presidio")
 SCORING = ("cebab_stars", "clear_readability")
 SIMILARITY = ("stsb_en", "stsb_multi")
-FOLDERS = {"classify": (*CLASSIFICATION, "goemotions"), "extract": EXTRACTION, "score": SCORING, "similarity": SIMILARITY}
+FOLDERS = {
+    "classify": (*CLASSIFICATION, "goemotions"),
+    "extract": EXTRACTION,
+    "score": SCORING,
+    "similarity": SIMILARITY,
+}
 ALL_SETS = CLASSIFICATION + EXTRACTION + SCORING + SIMILARITY
 SETS = ("banking77", "clinc150", "newsgroups20", "restaurant8k", "wnut17")  # Those compared with peers.
 

@@ -6,8 +6,6 @@ A swapped row gets another of the set's labels, each as likely. Lists of labels 
 row that has another.
 """
 
-import timing  # noqa: F401  # isort: split
-
 import argparse
 import logging
 import time

@@ -72,6 +72,7 @@ TOY_RUNS = [
         {},
         r"^\| cebab_stars \| 120 \| \d",
     ),
+    ("efforts {data} {classifier}/../scorer --set cebab_stars --only explain", {}, r"random words: moves \d"),
     ("language {data} --no-cld2 --rounds 1", {}, r"^\| paragraphs \| \d+ \| amxsmall"),
     ("active_learning {data} --sizes 20 30 --epochs 1 --from {start}", {}, r"^\| 30 \|"),
 ]

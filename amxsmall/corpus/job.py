@@ -191,7 +191,11 @@ class Job:
     def _sample(self, batch: RowBatch, at: int) -> dict[str, Any]:
         """A row for the summary. It must show nothing that --keep or --redact took from the output."""
         theirs = self.chain.predictions[0].inputs.text if self.chain.keep is None else self.chain.keep
-        return {name: _shortened(batch.value(at, name)) for name in (*theirs, *self.chain.added)}
+        values = {name: batch.value(at, name) for name in (*theirs, *self.chain.added)}
+        for name, kind in self.chain.added.items():
+            if kind in ("spans", "words", "ranking") and values[name]:
+                values[name] = "; ".join(map(_in_brief, values[name]))
+        return {name: _shortened(value) for name, value in values.items()}
 
 
 def _within(positions: list[int], start: int, stop: int) -> list[int]:
@@ -203,6 +207,11 @@ def _check_header(fields: Mapping[str, Any], header: frozenset[str]) -> None:
     if not header.issuperset(fields):
         late = min(fields.keys() - header)
         raise DataError(f"the field {late!r} is not in the header; list the columns with --keep")
+
+
+def _in_brief(item: Mapping[str, Any]) -> str:
+    """A span, a word or a ranked label, without its numbers."""
+    return ": ".join(item[key] for key in ("label", "text") if item.get(key))
 
 
 def _shortened(value: Any) -> Any:

@@ -11,7 +11,7 @@ from amxsmall.stages.models import Model
 from amxsmall.tasks.shared.annotation import PredictionOptions
 from amxsmall.tasks.shared.inputs import TEXT
 from tests.corpus.stand_in import FirstWord, model, read_jsonl, start, write_corpus
-from tests.stages.toys import Length
+from tests.stages.toys import Finder, Length
 
 
 @pytest.fixture
@@ -151,6 +151,13 @@ def test_the_summary_of_several_stages(tmp_path, amxsmall_run, monkeypatch):
     assert amxsmall_run("in.csv -o out.csv", "first=model,size=length")[2].count("Using the field") == 1
     assert (figures["rows"], figures["dropped"], len(figures["samples"])) == (26, 74, 3)
     assert figures["stages"][2]["scores"]["size"]["quantiles"]["0.5"] == pytest.approx(53, abs=0.1)
+
+
+def test_the_summary_shows_spans_in_brief(tmp_path, amxsmall_run, monkeypatch):
+    monkeypatch.setattr(Model, "load", lambda _: model(Finder()))
+    (tmp_path / "in.csv").write_text("text\nfrom Ann Lee to Bo\n")
+    assert 'spans: "NAME: Ann Lee; NAME: Bo"' in amxsmall_run("in.csv -o a.csv")[1]
+    assert "Ann" not in amxsmall_run("in.csv -o b.csv --redact")[1]
 
 
 def test_a_models_saved_options_hold_and_a_flag_that_it_lacks_is_reported(

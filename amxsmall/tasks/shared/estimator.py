@@ -238,7 +238,7 @@ class FineTuned(Estimator[P]):
         final = tuning.stored(self.task)
         if scores and "novelty" in self._predictor_type.takes:
             validated, texts = so_far._fitted().stored, objective.rows.inputs
-            final = with_novelty(final, validated, texts, held_N, objective.validation.inputs)
+            final = with_novelty(final, validated, texts, held_N, objective.validation.inputs, limit.seconds)
         self._predictor = objective.predictor(final)
         self.training_ = replace(tuning.summary(began, scores), efforts=efforts)
         if job is not checkpoint:

@@ -24,6 +24,7 @@ PREFIX = "novelty."
 OPENING_CHARACTERS = 1024  # The network reads so much of a text. The embeddings are those of all of it.
 SURELY_NOVEL = 0.99  # In the cascade, a text that its embeddings put above this skips the network.
 MOST_ROWS, MOST_CHARACTERS = 4096, 1 << 20  # Sampled from the training rows, and from the validation rows.
+CHARACTERS_A_SECOND, LEAST_CHARACTERS = 2000, 1 << 15  # Of a time limit, of which it then takes about 1%.
 LEAST_VALIDATION_ROWS = 5
 ROWS_PER_CENTROID, MOST_CENTROIDS, K_MEANS_STEPS = 8, 256, 6
 LEAST_CLUSTER = 3  # So that a centroid is no one text's vector, and a stray row makes nothing familiar.
@@ -159,26 +160,33 @@ class Novelty:
 
 
 def with_novelty(
-    final: Stored, validated: Stored, texts: Sequence[str], held_N: np.ndarray, validation: Sequence[str]
+    final: Stored,
+    validated: Stored,
+    texts: Sequence[str],
+    held_N: np.ndarray,
+    validation: Sequence[str],
+    seconds: float,
 ) -> Stored:
     """`final` learnt all the `texts`. `validated` is that model before it learnt those that were held out.
 
     Rows that a network has learnt lie nearer than new ones, so the distances must be those of `validated`.
+    `seconds` is the limit on the whole training.
     """
-    learnt, validation = _sample(texts, ~held_N), _sample(validation)
+    most = int(np.clip(CHARACTERS_A_SECOND * seconds, LEAST_CHARACTERS, MOST_CHARACTERS))
+    learnt, validation = _sample(texts, most, ~held_N), _sample(validation, most)
     if len(validation) < LEAST_VALIDATION_ROWS or len(learnt) < LEAST_CLUSTER:
         return final
     spaces = list(map(Clusters.fit, _in_each_space(learnt, validated)))
     distances = list(map(Clusters.distances, spaces, _in_each_space(validation, validated)))
     if held_N.any():
-        spaces = list(map(Clusters.fit, _in_each_space(_sample(texts), final)))
+        spaces = list(map(Clusters.fit, _in_each_space(_sample(texts, most), final)))
     calibrated = ([replace(one, distances_V=np.sort(x))] for one, x in zip(spaces, distances, strict=True))
     return Novelty(*calibrated).added_to(final)
 
 
 def with_familiar(stored: Stored, texts: Sequence[str]) -> Stored:
     """After an update that left the body as it was. If its texts are novel, they get their own clusters."""
-    texts = _sample(texts)
+    texts = _sample(texts, MOST_CHARACTERS)
     if (old := Novelty.read(stored)) is None or len(texts) < LEAST_VALIDATION_ROWS:
         return stored
     sums, both = _in_each_space(texts, stored)
@@ -249,12 +257,12 @@ def _in_each_space(texts: Sequence[str], stored: Stored) -> tuple[TextVectors, T
     return sums, _with_states(sums, texts, stored, network)[0]
 
 
-def _sample(texts: Sequence[str], wanted_N: np.ndarray | None = None) -> list[str]:
+def _sample(texts: Sequence[str], most_characters: int, wanted_N: np.ndarray | None = None) -> list[str]:
     """Different texts, shuffled, and few enough to cost a few seconds at most."""
     rows = np.arange(len(texts)) if wanted_N is None else np.flatnonzero(wanted_N)
     drawn = list(dict.fromkeys(texts[row] for row in np.random.default_rng(0).permutation(rows)[:MOST_ROWS]))
     read_N = np.cumsum([min(len(text), OPENING_CHARACTERS) for text in drawn])
-    return drawn[: read_N.searchsorted(MOST_CHARACTERS, "right")]
+    return drawn[: read_N.searchsorted(most_characters, "right")]
 
 
 def _unit(vectors_ND: np.ndarray) -> np.ndarray:
