@@ -1,4 +1,4 @@
-"""What the operators of `--where` mean. A table's cells are all text, so text adapts to what it meets."""
+"""The operators of `--where`. A table's cells are all text, so text is coerced to the other side's type."""
 
 import operator
 import re
@@ -12,7 +12,7 @@ from amxsmall.rows.cells import unpacked
 _NUMBER = re.compile(r"[-+]?((?P<whole>[0-9]{1,40})|([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|nan)", re.I)
 _DATE = re.compile(r"\s*\d{4}-\d\d-\d\d")
 _YEAR_FIRST = re.compile(r"\d{4}(-\d\d){0,2}([ T]|$)")
-_TRUTHS = {"true": True, "false": False}
+_BOOLEANS = {"true": True, "false": False}
 
 
 def as_number(value: Any) -> Any:
@@ -23,14 +23,14 @@ def as_number(value: Any) -> Any:
 
 
 def is_true(value: Any) -> bool:
-    value = as_truth(unpacked(value))
+    value = as_number_or_bool(unpacked(value))
     return bool(value) and not is_null(value)
 
 
 def equal(left: Any, right: Any) -> bool:
     if left is None or right is None:
         return is_null(left) and is_null(right)
-    left, right = _adapted(left, right), _adapted(right, left)
+    left, right = _coerced(left, right), _coerced(right, left)
     return bool(left == right)
 
 
@@ -50,9 +50,9 @@ def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]
     def ordered(left: Any, right: Any) -> bool:
         if is_null(left) or is_null(right):
             return False
-        left, right = _adapted(left, right), _adapted(right, left)
+        left, right = _coerced(left, right), _coerced(right, left)
         if isinstance(left, str) and isinstance(right, str):
-            left, right = _in_order(left, right)
+            left, right = _sortable(left, right)
         try:
             return compare(left, right)
         except TypeError:
@@ -72,10 +72,10 @@ OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
-def _adapted(value: Any, other: Any) -> Any:
+def _coerced(value: Any, other: Any) -> Any:
     if isinstance(value, str):
         if isinstance(other, bool):
-            return as_truth(value)
+            return as_number_or_bool(value)
         if isinstance(other, list):
             return unpacked(value)
         return as_number(value) if isinstance(other, int | float | Decimal) else value
@@ -86,7 +86,7 @@ def _adapted(value: Any, other: Any) -> Any:
     return value
 
 
-def _in_order(left: str, right: str) -> tuple[Any, Any]:
+def _sortable(left: str, right: str) -> tuple[Any, Any]:
     """Two texts, in a form whose order is that of the numbers or the dates that they spell."""
     numbers = as_number(left), as_number(right)
     if not any(isinstance(number, str) for number in numbers):
@@ -99,9 +99,8 @@ def _in_order(left: str, right: str) -> tuple[Any, Any]:
     return left.replace(" ", "T", 1), right.replace(" ", "T", 1)
 
 
-def as_truth(value: Any) -> Any:
-    """As `as_number`, and true or false too."""
-    return _TRUTHS.get(value.strip().lower(), as_number(value)) if isinstance(value, str) else value
+def as_number_or_bool(value: Any) -> Any:
+    return _BOOLEANS.get(value.strip().lower(), as_number(value)) if isinstance(value, str) else value
 
 
 def is_null(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The language of `--where`. It is parsed into a tree of comparisons, and never run as code.
+"""A recursive-descent parser for `--where`. It builds a tree of comparisons, and never runs code.
 
 either     := both ("or" both)*
 both       := negation ("and" negation)*
@@ -34,21 +34,25 @@ _SPELLINGS = {"=": "==", "<>": "!=", "is": "==", "is not": "!="}
 
 
 @dataclass(frozen=True)
-class Field:
+class FieldName:
     name: str
 
 
 @dataclass(frozen=True)
 class Comparison:
-    left: Any  # A Field or a value.
+    left: Any  # A FieldName or a value.
     operator: str | None = None  # With none, it asks whether `left` is true.
     right: Any = None
 
     def holds(self, lookup: FieldGetter) -> bool:
-        left, right = (lookup(x.name) if isinstance(x, Field) else x for x in (self.left, self.right))
+        left, right = (lookup(x.name) if isinstance(x, FieldName) else x for x in (self.left, self.right))
         if self.operator is None:
             return is_true(left)
-        if isinstance(self.left, Field) and isinstance(self.right, Field) and "in" not in self.operator:
+        if (
+            isinstance(self.left, FieldName)
+            and isinstance(self.right, FieldName)
+            and "in" not in self.operator
+        ):
             numbers = as_number(left), as_number(right)  # Or the cell "10" would come before the cell "9".
             if not any(isinstance(number, str) for number in numbers):
                 left, right = numbers
@@ -59,7 +63,7 @@ class Comparison:
 
     @property
     def fields(self) -> list[str]:
-        return [side.name for side in (self.left, self.right) if isinstance(side, Field)]
+        return [side.name for side in (self.left, self.right) if isinstance(side, FieldName)]
 
     def __str__(self) -> str:
         left, right = map(_spelt, (self.left, self.right))
@@ -104,7 +108,7 @@ def _clauses(condition: Condition) -> Iterator[Condition]:
 
 
 def _spelt(operand: Any) -> str:
-    if not isinstance(operand, Field):
+    if not isinstance(operand, FieldName):
         return json.dumps(operand, ensure_ascii=False)
     is_word = [(token.kind, token.text) for token in _tokens(operand.name)] == [("word", operand.name)]
     return operand.name if is_word else f"`{operand.name}`"
@@ -171,7 +175,7 @@ class _Parser:
 
     def _operand(self) -> Any:
         if self.ahead[-1].kind in ("word", "quoted"):
-            return Field(self.ahead.pop().text.strip("`"))
+            return FieldName(self.ahead.pop().text.strip("`"))
         for opening, closing in "[]", "()":
             if self._take(opening):
                 values = []

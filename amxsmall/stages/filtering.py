@@ -17,12 +17,12 @@ from amxsmall.errors import DataError, UsageError
 from amxsmall.rows.fields import choose_field, fold
 from amxsmall.rows.row import Row
 from amxsmall.rows.writer import as_json
-from amxsmall.stages.comparing import ORDERINGS, as_number, as_truth, is_null, label_of, within
-from amxsmall.stages.conditions import Comparison, Condition, Field
-from amxsmall.stages.stage import RowBatch, Stage, Tally, most_first
+from amxsmall.stages.comparing import ORDERINGS, as_number, as_number_or_bool, is_null, label_of, within
+from amxsmall.stages.conditions import Comparison, Condition, FieldName
+from amxsmall.stages.stage import RowBatch, Stage, Tally, by_count
 from amxsmall.tasks.shared.annotation import FieldKind
 
-PADDING = 100  # The most blanks that a near miss is looked for behind.
+MOST_PADDING = 100  # A value longer than the wanted text by more than this is no near miss.
 NEAREST_LABELS, COMPARED_CHARACTERS = 3, 64
 
 
@@ -70,7 +70,7 @@ class Filter(Stage):
 
     def apply(self, batch: RowBatch, tally: Tally) -> RowBatch:
         self._count_near_misses(batch, tally)
-        verdicts = self._all_at_once(batch)
+        verdicts = self._fast_verdicts(batch)
         if verdicts is None:
             verdicts = list(batch.each(batch.kept, partial(self._holds, batch)).values())
         batch.dropped = sorted([*batch.dropped, *compress(batch.kept, map(not_, verdicts))])
@@ -78,15 +78,15 @@ class Filter(Stage):
         return batch
 
     def summary(self, tally: Tally) -> dict[str, Any]:
-        return super().summary(tally) | {"near_misses": most_first(tally.label_counts)}
+        return super().summary(tally) | {"near_misses": by_count(tally.label_counts)}
 
     @cached_property
     def _wanted_texts(self) -> dict[str, set[str]]:
-        """For each field, the texts that it is tested for being."""
+        """For each field, the texts that it is compared with for equality."""
         wanted: dict[str, set[str]] = defaultdict(set)
         for one in self.condition.comparisons():
             is_list = isinstance(one.right, list)
-            if isinstance(one.left, Field) and (is_list or one.operator in ("==", "!=")):
+            if isinstance(one.left, FieldName) and (is_list or one.operator in ("==", "!=")):
                 values = one.right if is_list else [one.right]
                 wanted[self.names[one.left.name]].update(
                     x for x in values if isinstance(x, str) and _loose(x)
@@ -99,13 +99,18 @@ class Filter(Stage):
         return [
             (self.names[one.right.name], one.left)
             for one in self.condition.comparisons()
-            if one.operator in ("in", "not in") and isinstance(one.left, str) and isinstance(one.right, Field)
+            if one.operator in ("in", "not in")
+            and isinstance(one.left, str)
+            and isinstance(one.right, FieldName)
         ]
 
     def _count_near_misses(self, batch: RowBatch, tally: Tally) -> None:
-        """ "EN " is not "en", but whoever meant it to be should hear of it."""
+        """Count values such as "EN " that only case or blanks keep from matching, to warn of them."""
         for name, texts in self._wanted_texts.items():
-            meant, longest = {_loose(text): text for text in sorted(texts)}, max(map(len, texts)) + PADDING
+            meant, longest = (
+                {_loose(text): text for text in sorted(texts)},
+                max(map(len, texts)) + MOST_PADDING,
+            )
             found = Counter(value for value in batch.values(batch.kept, name) if isinstance(value, str))
             for value in found.keys() - texts:
                 if len(value) <= longest and (text := meant.get(_loose(value))):
@@ -123,7 +128,7 @@ class Filter(Stage):
         except DataError as error:
             raise DataError(f"{self.title}: {error}") from None
 
-    def _all_at_once(self, batch: RowBatch) -> list[bool] | None:
+    def _fast_verdicts(self, batch: RowBatch) -> list[bool] | None:
         """For the usual clauses, on one field: a label, of which there are few, or a number and its bound."""
         if len(self.names) > 1:
             return None
@@ -151,7 +156,7 @@ def cutoffs(filters: Sequence[Filter], score: str) -> list[float]:
     for stage in filters:
         for comparison in stage.condition.comparisons():
             for side, other in (comparison.left, comparison.right), (comparison.right, comparison.left):
-                if isinstance(side, Field) and stage.names[side.name] == score:
+                if isinstance(side, FieldName) and stage.names[side.name] == score:
                     numbers.append(as_number(other) if comparison.operator in ORDERINGS else None)
     return numbers if all(isinstance(x, int | float) and math.isfinite(x) for x in numbers) else []
 
@@ -176,7 +181,7 @@ def _check_kinds(comparison: Comparison, kinds: Mapping[str, FieldKind | None]) 
     if comparison.operator is None or "in" in comparison.operator or len(comparison.fields) == 2:
         return
     ((name, kind),) = kinds.items()
-    value = comparison.right if isinstance(comparison.left, Field) else comparison.left
+    value = comparison.right if isinstance(comparison.left, FieldName) else comparison.left
     if kind in ("labels", "spans", "ranking", "words") and not isinstance(value, list | None):
         raise UsageError(f'--where {comparison}: {name} is a list. Look in it with "LABEL" in {name}.')
     if kind in ("number", "score") and isinstance(as_number(value), str | list):
@@ -185,14 +190,14 @@ def _check_kinds(comparison: Comparison, kinds: Mapping[str, FieldKind | None]) 
 
 def _check_labels(comparison: Comparison, kind: FieldKind, labels: Collection[str]) -> None:
     """Refuse a label that the model never gives, which would keep no row, or every row."""
-    is_field_first = isinstance(comparison.left, Field)
+    is_field_first = isinstance(comparison.left, FieldName)
     value = comparison.right if is_field_first else comparison.left
     if comparison.operator is None or comparison.operator in ORDERINGS:
         return
     is_search = "in" in comparison.operator and isinstance(value, str) and (is_field_first or kind == "label")
     if is_search and any(within(x, value) if is_field_first else within(value, x) for x in labels):
         return
-    possible = {*labels, *map(as_truth, labels)}
+    possible = {*labels, *map(as_number_or_bool, labels)}
     for wanted in value if isinstance(value, list) else [value]:
         if not is_null(wanted) and wanted not in possible:
             nearest = ", ".join(map(as_json, _nearest(str(wanted), labels)))
@@ -204,7 +209,7 @@ def _check_labels(comparison: Comparison, kind: FieldKind, labels: Collection[st
 
 
 def _nearest(wanted: str, labels: Collection[str]) -> list[str]:
-    """It counts extra if one begins the other, as the code "en" does "english"."""
+    """The most similar labels. A prefix gets a bonus, so that "english" suggests "en"."""
     wanted = _loose(wanted)[:COMPARED_CHARACTERS]
     matcher = SequenceMatcher(b=wanted)
 

@@ -1,4 +1,4 @@
-"""The distribution of any number of scores, in fixed memory."""
+"""A mergeable histogram: quantiles of any number of scores, in fixed memory."""
 
 import math
 from bisect import bisect_left

@@ -20,7 +20,7 @@ from amxsmall.stages.stage import RowBatch, Stage
 from amxsmall.tasks.shared.annotation import FieldKind, PredictionOptions, report_unused
 from amxsmall.tasks.shared.inputs import InputFields, Names, Role, as_names, asks_question, choose_inputs
 
-# A dict holds just the options that the user set, so unlike the class it can set one to its usual value.
+# Unlike the class, a dict tells an option that is set to its default from one that is left to the model.
 Options = PredictionOptions | Mapping[str, Any]
 
 

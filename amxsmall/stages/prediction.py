@@ -11,7 +11,7 @@ from amxsmall.rows.options import MAX_ROW_CHARACTERS
 from amxsmall.rows.row import Row
 from amxsmall.stages.histogram import Histogram
 from amxsmall.stages.models import Model
-from amxsmall.stages.stage import RowBatch, Stage, Tally, most_first
+from amxsmall.stages.stage import RowBatch, Stage, Tally, by_count
 from amxsmall.tasks.shared.annotation import (
     OPTION_FLAGS,
     Annotations,
@@ -60,7 +60,7 @@ class Prediction(Stage):
 
     @property
     def required(self) -> list[tuple[str, str]]:
-        """The fields that no row can do without, each after its flag. Of joined texts, any one will do."""
+        """The fields that no row can do without, each after its flag. Joined texts need only one of theirs."""
         text, question = self.inputs.text, self.inputs.question_field
         return ([("--text", text[0])] if len(text) == 1 else []) + (
             [("--question-field", question)] if question else []
@@ -107,7 +107,7 @@ class Prediction(Stage):
             "precision": self.options.precision,
             "tokens": tally.tokens,
             "skipped_network": tally.skipped_network / max(tally.rows_read, 1),
-            "label_counts": most_first(tally.label_counts),
+            "label_counts": by_count(tally.label_counts),
             "scores": {name: found.figures() for name, found in tally.histograms.items() if found.counts},
         }
 
@@ -130,9 +130,8 @@ class Prediction(Stage):
             name = self.reads[0]
             texts: list[Any] = [rows[at].fields.get(name) for at in positions]
             if set(map(type, texts)) == {str} and max(map(len, texts)) <= MAX_ROW_CHARACTERS:
-                return positions, texts if all(map(str.isascii, texts)) else list(
-                    map(whole_characters, texts)
-                )
+                is_ascii = all(map(str.isascii, texts))
+                return positions, texts if is_ascii else list(map(whole_characters, texts))
         inputs = batch.each(positions, lambda at: self.inputs.read(rows[at].fields))
         return list(inputs), list(inputs.values())
 

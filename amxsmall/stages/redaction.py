@@ -1,4 +1,4 @@
-"""The stage that replaces each span by its label in brackets, and leaves no copy of it in the row."""
+"""Redaction: the stage that replaces each span by its label in brackets, and leaves no copy in the row."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from amxsmall.errors import UsageError
 from amxsmall.rows.fields import whole_characters
 from amxsmall.rows.row import Row
 from amxsmall.stages.prediction import Prediction
-from amxsmall.stages.stage import RowBatch, Stage, Tally, most_first
+from amxsmall.stages.stage import RowBatch, Stage, Tally, by_count
 from amxsmall.tasks.shared.inputs import InputFields, asks_question
 
 # From Thai on, most scripts put no blank after a word, so there each character counts as one.
@@ -89,7 +89,7 @@ class Redaction(Stage):
         return batch
 
     def summary(self, tally: Tally) -> dict[str, Any]:
-        return super().summary(tally) | {"label_counts": most_first(tally.label_counts)}
+        return super().summary(tally) | {"label_counts": by_count(tally.label_counts)}
 
 
 class _Eraser:
@@ -106,7 +106,7 @@ class _Eraser:
                     start, end = max(span["start"] - offset, 0), min(span["end"] - offset, len(text))
                     if start < end:
                         self._found[text].append(Cut(start, end, span["label"]))
-                        for string in _spellings(text[start:end].strip(), span["label"]):
+                        for string in _variants(text[start:end].strip(), span["label"]):
                             self._remember(string, span["label"])
 
     def value(self, value: Any) -> Any:
@@ -150,7 +150,7 @@ class _Eraser:
         return moved
 
     def answer(self, inputs: InputFields, answer: str) -> str:
-        """It has no offsets and may hold only half a name, so it loses what any of its places loses."""
+        """An answer has no offsets and may hold half a name, so cut what is cut wherever it occurs."""
         text, cuts = inputs.joined(self.fields), self._joined_cuts(inputs)
         places = [match.span() for match in re.finditer(re.escape(answer), text)]
         as_words = [place for place in places if not any(_INSIDE_A_WORD.match(text, edge) for edge in place)]
@@ -190,7 +190,7 @@ class _Eraser:
         ]
 
 
-def _spellings(string: str, label: str) -> list[str]:
+def _variants(string: str, label: str) -> list[str]:
     """The forms in which the rest of a row may repeat a span."""
     # One word in another case may be another word, as "Will" is.
     forms = [string] if string.isalpha() else [string, string.lower(), string.upper(), string.title()]

@@ -114,5 +114,5 @@ class Stage(ABC):
         return {"stage": self.title, "rows_in": tally.rows_in, "rows_out": tally.rows_out}
 
 
-def most_first(counts: Mapping[str, int]) -> dict[str, int]:
+def by_count(counts: Mapping[str, int]) -> dict[str, int]:
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))

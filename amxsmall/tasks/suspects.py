@@ -1,4 +1,4 @@
-"""Rows whose labels or scores are probably wrong, by cross-validation.
+"""Finding label errors: rows whose labels or scores are probably wrong, by cross-validation.
 
 Fine-tuning a network for each fold would cost several trainings. So a fold gets the word tier, and a linear
 model of a frozen encoder's states, which has a closed form.
@@ -26,8 +26,8 @@ from amxsmall.tasks.shared.starting import SCRATCH
 
 Kind = Literal["one label", "many labels", "score"]
 
-FOLDS = {1 << 22: 5, 1 << 25: 3, math.inf: 2}  # By the most characters. With many, a part teaches enough.
-OPENING_CHARACTERS = 1024  # The encoder reads so much of a text, and the word tier all of it.
+FOLDS = {1 << 22: 5, 1 << 25: 3, math.inf: 2}  # By the most characters. A large set needs fewer folds.
+PREFIX_CHARACTERS = 1024  # The encoder reads so much of a text, and the word tier all of it.
 BLOCK_ROWS, BLOCK_SCORES = 4096, 1 << 20
 SHRINKAGE = 0.05  # A share of the states' mean variance, added in every direction.
 USUAL_WEIGHTS = 3.0, 0.1  # Of the word tier's scores and the encoder's, before calibration.
@@ -77,10 +77,10 @@ def score_suspects(
     from scipy.optimize import nnls  # Slow to import, and workers never need it.
 
     given_N = np.array(scores)
-    tame_N = given_N.clip(*np.quantile(given_N, [0.01, 0.99], method="nearest"))  # 55 for 5 must not teach.
-    tame_N = tame_N if tame_N.std() else given_N
-    mean, spread = tame_N.mean(), tame_N.std()
-    standard_N, both_N2 = (tame_N - mean) / spread, np.empty((len(texts), 2))
+    clipped_N = given_N.clip(*np.quantile(given_N, [0.01, 0.99], method="nearest"))  # A typo: 55 for 5.
+    clipped_N = clipped_N if clipped_N.std() else given_N
+    mean, spread = clipped_N.mean(), clipped_N.std()
+    standard_N, both_N2 = (clipped_N - mean) / spread, np.empty((len(texts), 2))
     for held in held_out_scores(texts, standard_N[:, None], "score", start, seed):
         both_N2[held.row_B] = np.hstack([held.words_BC, held.encoder_BC])
     predicted_N = mean + spread * both_N2 @ nnls(both_N2, standard_N)[0]
@@ -164,8 +164,8 @@ def _states(texts: Sequence[str], encoder: folder.Stored) -> np.ndarray:
     """Of unit length, in fp16."""
     network, tokenizer = Network.for_inference(encoder.config, encoder.weights, "int8"), encoder.tokenizer
     states_ND = np.empty((len(texts), encoder.config.width), np.float16)
-    for block in blocks(min(len(text), OPENING_CHARACTERS) for text in texts):
-        tokens = tokenizer.encode([text[:OPENING_CHARACTERS] for text in texts[block]])
+    for block in blocks(min(len(text), PREFIX_CHARACTERS) for text in texts):
+        tokens = tokenizer.encode([text[:PREFIX_CHARACTERS] for text in texts[block]])
         means_BD = mean_states(network, Chunks(tokens, tokenizer.start_id)).data
         states_ND[block] = means_BD / np.linalg.norm(means_BD, axis=1, keepdims=True).clip(1e-12)
     return states_ND

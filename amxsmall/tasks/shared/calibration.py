@@ -1,10 +1,10 @@
-"""Turning scores into probabilities that mean what they say."""
+"""Calibration by temperature or Platt scaling: from scores to probabilities that mean what they say."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-PRIOR_ROWS = 2.0  # How hard the usual weights pull. It keeps them finite when every row is right.
+PRIOR_ROWS = 2.0  # An L2 penalty towards the usual weights, which keeps them finite if no row is wrong.
 LEAST_SHARE = 0.02  # Of its usual weight. Below zero, a score would count backwards.
 
 

@@ -1,4 +1,4 @@
-"""Novelty: how unlike the training rows a text is, as the share of validation rows that are more like them.
+"""Novelty (out-of-distribution detection): the share of validation rows nearer the training rows.
 
 A text is a vector, the training rows are a few centroids, and a text's distance is Mahalanobis's to the
 nearest. No label takes part, so one method serves labels and scores, however many there are.

@@ -1,4 +1,4 @@
-"""A trained model at work. `amxsmall run` calls one directly, and an Estimator holds one."""
+"""Inference with a trained model. `amxsmall run` calls a Predictor directly, and an Estimator holds one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
