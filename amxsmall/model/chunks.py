@@ -43,9 +43,18 @@ class Chunks:
 
     def read(self, chosen: np.ndarray) -> ChunkBatch:
         """Each chunk is a document of its own, behind a start marker."""
-        rows = self.rows[chosen]
+        return self._read_from(chosen, self._first_read[chosen], self.rows[chosen])
+
+    def read_cropped(self, chosen: np.ndarray, most_rows: int, rng: np.random.Generator) -> ChunkBatch:
+        """A random stretch of each chunk, or half the time a text's opening, which early exit reads most."""
+        rows = np.minimum(self.rows[chosen], most_rows)
+        skipped = rng.integers(self.rows[chosen] - rows + 1)
+        skipped[(self.number[chosen] == 0) & (rng.random(len(chosen)) < 0.5)] = 0
+        return self._read_from(chosen, self._first_read[chosen] + skipped, rows)
+
+    def _read_from(self, chosen: np.ndarray, first_read: np.ndarray, rows: np.ndarray) -> ChunkBatch:
         chunk_T, position_T = np.repeat(np.arange(len(chosen)), rows), positions_within(rows)
-        token_T, is_token_T = self._first_read[chosen][chunk_T] + position_T - 1, position_T > 0
+        token_T, is_token_T = first_read[chunk_T] + position_T - 1, position_T > 0
         ids_T, features_T = np.full(len(token_T), self._start_id), np.zeros(len(token_T), np.int64)
         ids_T[is_token_T] = self.tokens.ids[token_T[is_token_T]]
         features_T[is_token_T] = self.tokens.features[token_T[is_token_T]]

@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from amxsmall.autograd import Tensor
+from amxsmall.kernels import backend
 from amxsmall.model.chunks import ChunkBatch, Chunks, batch_by_size, positions_within
 from amxsmall.model.folder import Stored, as_stored
 from amxsmall.model.int8_table import Int8Table
@@ -32,6 +33,7 @@ BATCH_TOKENS, BATCH_EXAMPLES = 4096, 32
 EXAMPLE_CHUNKS = 8  # A longer text is several examples, so that a step's memory is bounded.
 LEAST_EPOCHS, MOST_EPOCHS = 2, 40  # Unless the user says how many.
 MOST_TOKENS = 8_000_000  # Read in all, unless the user gives epochs or minutes.
+EPOCH_TOKENS, LEAST_CROP = 1_000_000, 96  # Crops bring an epoch down to so many tokens, if they can.
 MOST_STEPS = 8000  # Rather than take more, batches of short rows grow.
 TOKENS_A_SECOND = 30_000  # About what a core trains on. It only sizes the batches for a time limit.
 PATIENCE_EPOCHS, PATIENCE_STEPS = 5, 500  # Training stops when both pass with no better score.
@@ -62,6 +64,8 @@ class Hyperparameters:
     muon: bool = False
     batch_examples: int = BATCH_EXAMPLES
     most_tokens: int = MOST_TOKENS
+    int8: bool = False  # Whether the products are in int8, where that is faster and the user does not choose.
+    crops: bool = False  # Whether a part of a text tells its answer, so that training need not read it all.
     head_rate: float = 1  # As a multiple of `rate`, for a head that is trained as rows.
 
 
@@ -107,15 +111,20 @@ class FineTuning:
         if isinstance(self._table, Int8Table):  # It is long, so only the rows that occur become floats.
             self._ids_U = np.union1d(chunks.used_ids(), [start.tokenizer.unknown_id])
             self._weights["embedding"] = self._table[self._ids_U]
-        self._network = Network.for_training(start.config, self._weights, settings.precision)
+        usual_precision = "int8" if hyperparameters.int8 and backend.current().has_fast_int8 else None
+        self._network = Network.for_training(
+            start.config, self._weights, settings.precision or usual_precision
+        )
         self._network.weights["embedding"].requires_grad = hyperparameters.embedding_rate > 0
         self._rng = np.random.default_rng(settings.seed)
+        self._crop = crop_length(chunks.rows) if hyperparameters.crops and not settings.epochs else None
+        rows_K = chunks.rows.clip(max=self._crop) if self._crop else chunks.rows
         # These five have an item for each example.
         self._first_chunk = np.flatnonzero(chunks.number % EXAMPLE_CHUNKS == 0)
         self._end_chunk = np.append(self._first_chunk[1:], len(chunks.text))
         self._text = chunks.text[self._first_chunk]
-        self._rows = np.add.reduceat(chunks.rows, self._first_chunk)
-        self._counted = np.add.reduceat(chunks.counted, self._first_chunk)
+        self._rows = np.add.reduceat(rows_K, self._first_chunk)
+        self._counted = np.add.reduceat(np.minimum(chunks.counted, rows_K - 1), self._first_chunk)
         self._epochs = self._tokens = 0
         self._has_read_all = True
 
@@ -278,7 +287,8 @@ class FineTuning:
     def _loss(self, examples: np.ndarray, rng: np.random.Generator) -> Tensor:
         first, counts = self._first_chunk[examples], self._end_chunk[examples] - self._first_chunk[examples]
         example_K = np.repeat(np.arange(len(examples)), counts)
-        read = self._chunks.read(first[example_K] + positions_within(counts))
+        chosen = first[example_K] + positions_within(counts)
+        read = self._chunks.read_cropped(chosen, self._crop, rng) if self._crop else self._chunks.read(chosen)
         # A token that is sometimes hidden must also be told from its context and its shape.
         hidden_T = read.owned_T & (rng.random(len(read.owned_T)) < self._hyperparameters.token_dropout)
         read.batch.ids_T[hidden_T] = self._start.tokenizer.unknown_id
@@ -290,3 +300,10 @@ class FineTuning:
         )
         loss = self._task_loss(self._network, states_TD, read, self._text[examples], example_K)
         return balanced(loss, routes)
+
+
+def crop_length(rows_K: np.ndarray) -> int | None:
+    """The most rows of each chunk that an epoch has room for, or None if it can read them all."""
+    longer = len(rows_K) - np.cumsum(np.bincount(rows_K))  # For each length, the chunks that exceed it.
+    crop = max(int(np.cumsum(longer).searchsorted(EPOCH_TOKENS, "right")), LEAST_CROP)
+    return crop if crop < rows_K.max() else None
