@@ -7,8 +7,6 @@ Each checkout first trains on a few rows, which compiles its kernels. Then all t
 so that whatever else the machine does slows them alike. Times are given as shares of the first checkout's.
 """
 
-import timing  # noqa: F401  # isort: split
-
 import argparse
 import json
 import os
@@ -21,13 +19,15 @@ from pathlib import Path
 
 from sets import CLASSIFICATION, SCORING, read_split
 
+from amxsmall.corpus.cores import ONE_THREAD
+
 WARM_UP_ROWS, WARM_UP_CHARACTERS = 400, 700
 
 
 def command(checkout: Path, folder: str, *arguments: str) -> tuple[str, float]:
     """What the command printed, and its CPU seconds."""
     with tempfile.TemporaryFile("w+") as output:
-        environment = os.environ | {"PYTHONPATH": str(checkout.resolve())}
+        environment = os.environ | ONE_THREAD | {"PYTHONPATH": str(checkout.resolve())}
         line = [sys.executable, "-m", "amxsmall", *arguments]
         process = subprocess.Popen(line, cwd=folder, env=environment, stdout=output)
         _, status, usage = os.wait4(process.pid, 0)
@@ -64,7 +64,9 @@ def main() -> None:
     args = parser.parse_args()
     for name in args.sets:
         with ThreadPoolExecutor(len(args.checkouts)) as pool:
-            found = list(pool.map(partial(measure, data=args.data, name=name, seed=args.seed), args.checkouts))
+            found = list(
+                pool.map(partial(measure, data=args.data, name=name, seed=args.seed), args.checkouts)
+            )
         for checkout, (seconds, score) in zip(args.checkouts, found, strict=True):
             share = seconds / found[0][0]
             print(f"{name}, {checkout}: {seconds:.1f} s, {share:.2f} of the first; {score:.4f}", flush=True)

@@ -65,7 +65,7 @@ def dropout(x: np.ndarray, share: float, rng: np.random.Generator) -> Result:
     dropped, keep = round(256 * share), for_array(x).keep_drawn
     if not 0 <= dropped < 256:
         raise ValueError(f"the share to drop must be from 0 to under 1, not {share}")
-    draws = rng.integers(0, 2**64, -(-x.size // 8), np.uint64).view(np.uint8)[: x.size]
+    draws = rng.bit_generator.random_raw(-(-x.size // 8)).view(np.uint8)[: x.size]
 
     def mask(values: np.ndarray) -> np.ndarray:
         return keep(values.reshape(-1), draws, dropped).reshape(x.shape)

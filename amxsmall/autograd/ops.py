@@ -89,7 +89,7 @@ def matmul(a: np.ndarray, b: np.ndarray, *, precision: str | None = None) -> Res
     precision = precision or backend.training_precision
 
     def backward(dy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return backend.multiply(dy, b.T, precision), backend.weight_gradient(a, dy, precision)
+        return backend.multiply(dy, b.T, precision), backend.multiply(a.T, dy, precision)
 
     return backend.multiply(a, b, precision), backward
 

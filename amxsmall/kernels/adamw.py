@@ -1,11 +1,11 @@
-"""One AdamW step, in place, on chosen rows of a matrix."""
+"""One AdamW step, in place, on chosen rows of a matrix, and the squared norm that clipping needs."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from amxsmall.kernels.jit import kernel
-from amxsmall.kernels.reductions import row
+from amxsmall.kernels.reductions import dot, row
 
 EPSILON = 1e-8
 # A moment that is never fed would decay into denormals, which many processors handle very slowly.
@@ -65,3 +65,15 @@ def adamw(
             means[d] = f32(0) if abs(mean) < f32(_NEGLIGIBLE) else mean
             squares[d] = f32(0) if square < f32(_NEGLIGIBLE) else square
             w[d] = kept * w[d] - rate * mean / (np.sqrt(square * unbias) + f32(EPSILON))
+
+
+def sum_of_squares_reference(dw_RD: np.ndarray) -> float:
+    return float(np.einsum("rd,rd->", dw_RD, dw_RD))
+
+
+@kernel
+def sum_of_squares(dw_RD: np.ndarray) -> float:
+    total = 0.0
+    for r in range(len(dw_RD)):
+        total += dot(row(dw_RD, r), row(dw_RD, r), dw_RD.shape[1])
+    return total

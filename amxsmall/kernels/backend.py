@@ -18,6 +18,7 @@ from amxsmall.kernels import (
     attention_int16,
     cosine,
     drawing,
+    gemm_int8_training,
     gemm_transposed,
     kv_cache,
     mixing,
@@ -25,15 +26,12 @@ from amxsmall.kernels import (
     race,
     scan,
 )
-from amxsmall.kernels.gemm import PanelMatrix, ReferenceMatrix, check_depth, is_transposed, transposed
+from amxsmall.kernels.gemm import PanelMatrix, ReferenceMatrix, check_depth, is_transposed
 from amxsmall.kernels.gemm_amx import AmxBf16Matrix, RoundedMatrix
 from amxsmall.kernels.gemm_int8 import PanelInt8Matrix, ReferenceInt8Matrix
-from amxsmall.kernels.target import INSTRUCTION_SET
+from amxsmall.kernels.target import INSTRUCTION_SET, INT8_INSTRUCTION
 
 Kernel = Callable[..., Any]
-
-# In int8, a weight's gradient takes new scales every so many tokens, so that a loud one coarsens only those.
-INT8_GRADIENT_TOKENS = 512
 
 
 class PackedMatrix(Protocol):
@@ -49,6 +47,8 @@ class Backend:
     name: str
     packers: Mapping[str, Callable[[np.ndarray], PackedMatrix]]
     training_precision: str = "fp32"
+    has_fast_int8: bool = False  # Whether int8 products take clearly less time than float32 ones.
+    multiply_int8: Kernel = gemm_int8_training.multiply_int8_reference
     multiply_transposed: Kernel = gemm_transposed.multiply_transposed_reference
     rms_norm: Kernel = norm.rms_norm_reference
     rms_norm_backward: Kernel = norm.rms_norm_backward_reference
@@ -70,6 +70,7 @@ class Backend:
     sum_by_slot: Kernel = mixing.sum_by_slot_reference
     mix_neighbours: Kernel = mixing.mix_neighbours_reference
     lagged_products: Kernel = mixing.lagged_products_reference
+    sum_of_squares: Kernel = adamw.sum_of_squares_reference
     adamw: Kernel = adamw.adamw_reference
 
     def pack(self, b_KN: np.ndarray, precision: str) -> PackedMatrix:
@@ -79,21 +80,12 @@ class Backend:
 
     def multiply(self, a_MK: np.ndarray, b_KN: np.ndarray, precision: str) -> np.ndarray:
         """A product whose operands are used once, as in training. Either may be a transposed view."""
+        if precision == "int8":
+            return self.multiply_int8(a_MK, b_KN)
         if precision == "fp32" and is_transposed(a_MK):
             check_depth(a_MK, b_KN.shape)
             return self.multiply_transposed(a_MK.T, np.ascontiguousarray(b_KN))
         return self.pack(b_KN, precision).multiply(a_MK)
-
-    def weight_gradient(self, x_TM: np.ndarray, dy_TN: np.ndarray, precision: str) -> np.ndarray:
-        """x.T @ dy, a sum over many tokens."""
-        if precision != "int8" or not len(x_TM):
-            return self.multiply(x_TM.T, dy_TN, precision)
-        pieces, sum_MN = -(-len(x_TM) // INT8_GRADIENT_TOKENS), None
-        for piece in range(pieces):
-            tokens = slice(piece * len(x_TM) // pieces, (piece + 1) * len(x_TM) // pieces)
-            packed: Any = self.pack(dy_TN[tokens], precision)
-            sum_MN = packed.multiply(transposed(x_TM[tokens]), onto_MN=sum_MN)
-        return np.asarray(sum_MN)
 
 
 NUMPY = Backend(
@@ -108,6 +100,8 @@ NUMBA = replace(
     NUMPY,
     name=f"numba-{INSTRUCTION_SET}",
     packers={"fp32": PanelMatrix, "bf16": partial(RoundedMatrix, pack=PanelMatrix), "int8": PanelInt8Matrix},
+    has_fast_int8=INT8_INSTRUCTION != "mul",
+    multiply_int8=gemm_int8_training.multiply_int8,
     multiply_transposed=gemm_transposed.multiply_transposed,
     rms_norm=norm.rms_norm,
     rms_norm_backward=norm.rms_norm_backward,
@@ -130,6 +124,7 @@ NUMBA = replace(
     mix_neighbours=mixing.mix_neighbours,
     lagged_products=mixing.lagged_products,
     adamw=adamw.adamw,
+    sum_of_squares=adamw.sum_of_squares,
 )
 AMX = replace(
     NUMBA,

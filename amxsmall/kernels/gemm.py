@@ -67,15 +67,8 @@ def is_transposed(matrix: np.ndarray) -> bool:
     return matrix.flags.f_contiguous and not matrix.flags.c_contiguous
 
 
-def transposed(x_MN: np.ndarray) -> np.ndarray:
-    """A copy of x.T, row by row. NumPy would move one number at a time."""
-    out_NM = np.empty(x_MN.shape[::-1], np.float32)
-    _transpose(out_NM, np.ascontiguousarray(x_MN, np.float32))
-    return out_NM
-
-
 @kernel
-def _transpose(out_NM: np.ndarray, x_MN: np.ndarray) -> None:
+def transpose(out_NM: np.ndarray, x_MN: np.ndarray) -> None:
     M, N = x_MN.shape
     whole_M, whole_N = M - M % SQUARE, N - N % SQUARE
     for top in range(0, whole_M, LINE_WORDS):  # So that each line of the result is written at one visit.

@@ -54,12 +54,11 @@ class ReferenceInt8Matrix:
     def __init__(self, b_KN: np.ndarray) -> None:
         self._weights = quantise_weights(b_KN)
 
-    def multiply(self, a_MK: np.ndarray, onto_MN: np.ndarray | None = None) -> np.ndarray:
+    def multiply(self, a_MK: np.ndarray) -> np.ndarray:
         codes_MK, scale_M = quantise_rows_reference(a_MK)
         codes_KN, scale_N, offset_N = self._weights
         sums_MN = codes_MK.astype(np.float64) @ codes_KN - offset_N
-        out_MN = sums_MN.astype(np.float32) * scale_M[:, None] * scale_N
-        return out_MN if onto_MN is None else onto_MN + out_MN
+        return sums_MN.astype(np.float32) * scale_M[:, None] * scale_N
 
 
 class PanelInt8Matrix:
@@ -68,8 +67,7 @@ class PanelInt8Matrix:
     def __init__(self, b_KN: np.ndarray, amx_rows: int | None = None) -> None:
         self.shape, self._amx_rows = b_KN.shape, amx_rows
         self._panels = pack_int8(b_KN)
-        K = 4 * self._panels.words.shape[1]
-        self._scratch_words = LINE_WORDS + MOST_ROWS * (STRIP + 1 + K // 4) + NORM_ROWS * K
+        self._scratch_words = scratch_words.py_func(4 * self._panels.words.shape[1])
 
     def multiply(
         self,
@@ -118,6 +116,12 @@ class PanelInt8Matrix:
 
     def _tiles(self, rows: int) -> amx.Int8Tiles:
         return amx.NO_TILES if self._amx_rows is None or rows < self._amx_rows else amx.int8_tiles()
+
+
+@inlined
+def scratch_words(K: int) -> int:
+    """What `_multiply_block` needs, for panels of that depth."""
+    return LINE_WORDS + MOST_ROWS * (STRIP + 1 + K // 4) + NORM_ROWS * K
 
 
 def _checked(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

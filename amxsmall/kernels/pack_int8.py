@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from amxsmall.kernels.amx import INT8_STEP
-from amxsmall.kernels.gemm import is_transposed, transposed
 from amxsmall.kernels.integer_tile import ADJACENT_WORDS, PANEL_COLUMNS, SIGNED_ACTIVATIONS, STEP_WORDS
 from amxsmall.kernels.jit import inlined, kernel
 from amxsmall.kernels.memory import aligned_empty
@@ -42,8 +41,7 @@ class Panels(NamedTuple):
 
 
 def pack_int8(b_KN: np.ndarray) -> Panels:
-    b_KN = np.asarray(b_KN, np.float32)
-    b_KN = transposed(b_KN.T) if is_transposed(b_KN) else np.ascontiguousarray(b_KN)
+    b_KN = np.ascontiguousarray(b_KN, np.float32)
     K, N = b_KN.shape
     K, N = K + -K % INT8_STEP, N + -N % STRIP
     words = aligned_empty((N // PANEL_COLUMNS, K // 4, PANEL_COLUMNS), np.int32)

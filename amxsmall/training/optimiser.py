@@ -54,10 +54,9 @@ class AdamW:
         self._paid = {name: np.zeros(len(_rows(weight.data))) for name, weight in weights.items()}
 
     def step(self, gradients: Mapping[Tensor, Gradient]) -> None:
-        schedule = self.schedule
+        schedule, kernels = self.schedule, backend.current()
         touched = {name: _by_row(gradients[w]) for name, w in self.weights.items() if w in gradients}
-        # Not np.vdot, which would wake the threads of NumPy's BLAS.
-        norm = math.sqrt(sum(float(np.einsum("rd,rd->", dw_RD, dw_RD)) for _, dw_RD in touched.values()))
+        norm = math.sqrt(sum(kernels.sum_of_squares(dw_RD) for _, dw_RD in touched.values()))
         if not math.isfinite(norm):
             raise diverged("the gradient", self.steps_done)
         factor, scale = schedule.factor(self.steps_done), schedule.clip / max(norm, schedule.clip)
@@ -65,19 +64,20 @@ class AdamW:
         self._age += 1
         for name, weight in self.weights.items():
             rate = float(factor * schedule.rates.get(name, schedule.rate))
-            self._clocks[name] += math.log(max(1 - rate * self._decay(name), _LEAST_KEPT))
+            clock, paid_V = self._clocks[name], self._paid[name]
+            clock[0] += math.log(max(1 - rate * self._decay(name), _LEAST_KEPT))
             if name not in touched:
                 continue
             rows_R, dw_RD = touched[name]
-            kept_R = np.exp(self._clocks[name] - self._paid[name][rows_R])
-            self._paid[name][rows_R] = self._clocks[name]
+            kept_R = np.exp(clock - paid_V[rows_R])
+            paid_V[rows_R] = clock
             if self._takes_muon(name):
                 weight.data *= float(kept_R[0])
                 weight.data -= rate * muon_update(self._means[name], scale * dw_RD)
             else:
                 arrays = map(_rows, (weight.data, self._means[name], self._squares[name]))
                 step = AdamStep(rate, *schedule.betas, scale, int(self._age[0]))
-                backend.current().adamw(*arrays, rows_R, dw_RD, kept_R, step)
+                kernels.adamw(*arrays, rows_R, dw_RD, kept_R, step)
 
     def settled(self) -> Arrays:
         """Copies of the weights with all their decay paid. Looking at them does not change the run."""
@@ -141,4 +141,4 @@ def _by_row(gradient: Gradient) -> tuple[np.ndarray, np.ndarray]:
 
 def _rows(array: np.ndarray) -> np.ndarray:
     """A view with one row for each of a table's rows or a bank's experts. A vector is a single row."""
-    return array.reshape(len(array) if array.ndim > 1 else 1, -1)
+    return array if array.ndim == 2 else array.reshape(len(array) if array.ndim > 1 else 1, -1)

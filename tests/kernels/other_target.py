@@ -69,7 +69,7 @@ def check_int8():
     for a, b in operands():
         # The last two give the largest partial sums, which must not saturate.
         for x, w in (a, b), (a * 0 + 1, b * 0 + 1), (a * 0 + 1, b * 0 - 1):
-            assert_array_equal(NUMBA.multiply(x, w, "int8"), NUMPY.multiply(x, w, "int8"))
+            assert_array_equal(NUMBA.pack(w, "int8").multiply(x), NUMPY.multiply(x, w, "int8"))
         if b.shape[1] % 2 == 0:
             gain = b[:, 0].copy()
             gated = NUMPY.gate(NUMPY.multiply(NUMPY.rms_norm(a, gain)[0], b, "int8"))
@@ -107,7 +107,6 @@ else:
     disguise_intrinsics()
     gemm_int8.multiply_fused = Emulated(gemm_int8.multiply_fused, *details)
     pack_int8.quantise_panels = Emulated(pack_int8.quantise_panels, *details)
-    gemm._transpose = Emulated(gemm._transpose, *details)
     check_int8()
     if INT8_INSTRUCTION == "smmla":  # It only calls the product, so one processor will do.
         gemm_int8.mlp_fused = Emulated(gemm_int8.mlp_fused, *details)

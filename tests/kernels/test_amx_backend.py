@@ -52,7 +52,7 @@ def test_amx_is_chosen_where_it_works(monkeypatch):
 
 @pytest.fixture
 def fresh_race(monkeypatch, tmp_path):
-    backend.NUMBA.multiply(*np.ones((2, 1, 1), np.float32), "int8")  # From the usual cache.
+    backend.NUMBA.pack(np.ones((1, 1), np.float32), "int8").multiply(np.ones((1, 1)))  # From the usual cache.
     monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(race, "amx_rows", race.amx_rows.__wrapped__)  # Each call is like a new process.
 

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from amxsmall.kernels import backend, gemm_transposed
 from amxsmall.kernels.gemm import BLOCK_DEPTH, BLOCK_ROWS
+from amxsmall.kernels.gemm_int8_training import GRADIENT_TOKENS
 from amxsmall.kernels.quantise import quantise_weights, round_to_bf16
 from amxsmall.kernels.target import TILE_COLUMNS
 
@@ -77,13 +78,19 @@ def test_int8_is_within_two_percent_of_float(table):
     assert np.std(table.pack(b, "int8").multiply(a) - a @ b) < 0.02 * np.std(a @ b)
 
 
-@given(shape=shapes, seed=seeds)
-@example(shape=(9, 2 * backend.INT8_GRADIENT_TOKENS + 1, 70), seed=0)
-def test_a_weights_gradient_in_int8_equals_its_reference_and_is_close_to_float(table, shape, seed):
-    x, dy = operands(shape, seed)
-    found = table.weight_gradient(x.T.copy(), dy, "int8")
-    assert_array_equal(found, backend.NUMPY.weight_gradient(x.T.copy(), dy, "int8"), strict=True)
-    assert np.linalg.norm(found - x @ dy) <= 0.03 * np.linalg.norm(np.abs(x) @ np.abs(dy))
+@given(shape=shapes, seed=seeds, a_layout=layouts, b_layout=layouts)
+@example(shape=(9, 2 * GRADIENT_TOKENS + 1, 70), seed=0, a_layout="columns", b_layout="rows")
+def test_trainings_int8_equals_its_reference_and_is_close_to_float(shape, seed, a_layout, b_layout):
+    a, b = map(laid_out, operands(shape, seed), (a_layout, b_layout))
+    found = backend.NUMBA.multiply(a, b, "int8")
+    assert_array_equal(found, backend.NUMPY.multiply(a, b, "int8"), strict=True)
+    assert np.linalg.norm(found - a @ b) <= 0.03 * np.linalg.norm(np.abs(a) @ np.abs(b))
+
+
+def test_a_loud_token_coarsens_only_its_own_piece_of_an_int8_gradient():
+    x, dy = operands((8, 2 * GRADIENT_TOKENS, 8), 0)
+    x[:, :GRADIENT_TOKENS], dy[0] = 0, 1e6
+    assert np.std(backend.NUMBA.multiply(np.asfortranarray(x), dy, "int8") - x @ dy) < 0.02 * np.std(x @ dy)
 
 
 def largest_partial_sum(b):

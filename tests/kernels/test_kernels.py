@@ -48,6 +48,8 @@ def arguments_by_kernel(rng, lengths, D, E, G, H, window):
         "advance_state": (normal(3, H, E, E), *scan[:2], slot_T),
         "draw": (normal(T, 9 * D).round(1), -normal(9 * D).round(), rng.random(T), filters),
         "multiply_transposed": (normal(2 * T, 4 * D - 3), normal(2 * T, window[0])),
+        "multiply_int8": (normal(T, D), normal(D, window[0])),
+        "sum_of_squares": (normal(T, D),),
         "keep_drawn": (normal(T), rng.integers(0, 256, T, np.uint8), 3 * D),
         "cosines": (normal(T, D), normal(T, D)),
         "cosines_backward": (0.3, 9 + normal(T, D), normal(T, D)),
@@ -70,6 +72,7 @@ def results_and_arguments(kernel, arguments):
     """The arguments too, to see what a kernel changed in place."""
     copies = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
     results = kernel(*copies)
+    results = np.array(results) if isinstance(results, float) else results
     results = results if isinstance(results, tuple) else (results,)
     return [x for x in (*results, *copies) if isinstance(x, np.ndarray)]
 
