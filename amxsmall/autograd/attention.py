@@ -1,4 +1,4 @@
-"""The two kinds of attention, as fused ops. Each takes a token's projections side by side in one row.
+"""Sliding-window attention and linear attention with decay, as fused ops. A row holds a token's Q, K and V.
 
 Shapes: T tokens, H query heads, G key/value heads, E channels a head.
 """
@@ -24,7 +24,7 @@ def window_attention(
     window: tuple[int, int],
     int16: bool = False,
 ) -> Result:
-    """Softmax attention over `window`, (behind, beyond), with rotary positions. Returns (T, H * E).
+    """Softmax attention over `window`, (behind, beyond), with RoPE. Returns (T, H * E).
 
     With `int16`, the backend may round the operands of the forward pass to that type.
     """

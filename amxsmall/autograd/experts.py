@@ -1,4 +1,4 @@
-"""The MLP of a few experts out of many, as one op.
+"""A mixture-of-experts (MoE) MLP, as one op.
 
 Shapes: T tokens, D width, B blocks of tokens, E experts, K of them for each block, F hidden units in one.
 """
@@ -40,7 +40,7 @@ def expert_mlp(
     y_TD, tape = np.empty_like(x_TD), []
     for team_K, rows_N in _teams(chosen_BK, block_T):
         both_NG = product(x_TD[rows_N], joined(team_K, _IN).T)
-        gated_NKF = backend.gate(both_NG).reshape(-1, K, F)
+        gated_NKF = backend.reglu(both_NG).reshape(-1, K, F)
         gated_NKF *= gates_BK[block_T[rows_N], :, None]
         y_TD[rows_N] = product(gated_NKF.reshape(-1, K * F), joined(team_K, _OUT))
         tape.append((team_K, rows_N, both_NG))
@@ -51,12 +51,12 @@ def expert_mlp(
         dbank_R3FD, written = np.empty((len(used_R), 3, F, D), x_TD.dtype), set()
         for team_K, rows_N, both_NG in tape:
             dy_ND, gates_NK1 = dy_TD[rows_N], gates_BK[block_T[rows_N], :, None]
-            hidden_NKF = backend.gate(both_NG).reshape(-1, K, F)
+            hidden_NKF = backend.reglu(both_NG).reshape(-1, K, F)
             dhidden_NKF = product(dy_ND, joined(team_K, _OUT).T).reshape(-1, K, F)
             dgates_TK[rows_N] = np.einsum("nkf,nkf->nk", dhidden_NKF, hidden_NKF)
             hidden_NKF *= gates_NK1
             dhidden_NKF *= gates_NK1
-            dboth_NG = backend.gate_backward(dhidden_NKF.reshape(-1, K * F), both_NG)
+            dboth_NG = backend.reglu_backward(dhidden_NKF.reshape(-1, K * F), both_NG)
             dout_1KFD = product(hidden_NKF.reshape(-1, K * F).T, dy_ND).reshape(1, K, F, D)
             dx_TD[rows_N] = product(dboth_NG, joined(team_K, _IN))
             din_2KFD = product(dboth_NG.T, x_TD[rows_N]).reshape(2, K, F, D)

@@ -31,12 +31,12 @@ def rms_norm(x_TD: np.ndarray, gain_D: np.ndarray) -> Result:
 
 
 @op
-def gate(both_TG: np.ndarray) -> Result:
+def reglu(both_TG: np.ndarray) -> Result:
     """relu(left half) * right half: the middle of a gated MLP."""
     if both_TG.shape[1] % 2:
-        raise ValueError(f"a gate needs an even number of columns, not {both_TG.shape[1]}")
+        raise ValueError(f"ReGLU needs an even number of columns, not {both_TG.shape[1]}")
     backend = for_array(both_TG)
-    return backend.gate(both_TG), lambda dy_TF: (backend.gate_backward(dy_TF, both_TG),)
+    return backend.reglu(both_TG), lambda dy_TF: (backend.reglu_backward(dy_TF, both_TG),)
 
 
 @op
@@ -62,13 +62,13 @@ def mix_neighbours(x_TD: np.ndarray, before_D: np.ndarray, after_D: np.ndarray, 
 @op
 def dropout(x: np.ndarray, share: float, rng: np.random.Generator) -> Result:
     """Zero a share of the values, rounded to 256ths, and scale up the rest to keep the mean."""
-    dropped, keep = round(256 * share), for_array(x).keep_drawn
+    dropped, drop = round(256 * share), for_array(x).dropout
     if not 0 <= dropped < 256:
         raise ValueError(f"the share to drop must be from 0 to under 1, not {share}")
     draws = rng.bit_generator.random_raw(-(-x.size // 8)).view(np.uint8)[: x.size]
 
     def mask(values: np.ndarray) -> np.ndarray:
-        return keep(values.reshape(-1), draws, dropped).reshape(x.shape)
+        return drop(values.reshape(-1), draws, dropped).reshape(x.shape)
 
     return mask(x), lambda dy: (mask(dy),)
 

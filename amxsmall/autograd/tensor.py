@@ -1,12 +1,10 @@
-"""The Tensor, the tape that ops leave behind them, and the backward pass over it."""
+"""The Tensor, the tape that ops leave behind them, the backward pass over it, and the Tensor's own ops."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, wraps
-from importlib import import_module
-from types import ModuleType
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ from amxsmall.kernels.backend import for_array
 # From the gradient of an op's output to those of its arguments, in their order.
 Backward = Callable[[np.ndarray], Sequence[Any]]
 Result = tuple[np.ndarray, Backward]
+Axis = int | tuple[int, ...] | None
 
 _recording = ContextVar("recording", default=True)
 _ARRAYS, _SINGLE, _DOUBLE = (np.ndarray, np.generic), np.dtype(np.float32), np.dtype(np.float64)
@@ -58,18 +57,6 @@ class RowGradient:
 Gradient = np.ndarray | RowGradient
 
 
-@cache
-def _ops() -> ModuleType:
-    return import_module("amxsmall.autograd.ops")  # Late, since they are built on this module.
-
-
-def _operator(name: str, swapped: bool = False) -> Callable[..., "Tensor"]:
-    def method(self: "Tensor", *others: Any, **settings: Any) -> "Tensor":
-        return getattr(_ops(), name)(*((*others, self) if swapped else (self, *others)), **settings)
-
-    return method
-
-
 class Tensor:
     """An array that remembers the op that made it. float32 is fast; float64 is for checking gradients."""
 
@@ -96,14 +83,57 @@ class Tensor:
     def __repr__(self) -> str:
         return f"Tensor({self.data!r}{', requires_grad=True' * self.requires_grad})"
 
-    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swapped=True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swapped=True)
-    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", swapped=True)
-    __neg__, __pow__, __getitem__ = _operator("negative"), _operator("power"), _operator("index")
-    sum, mean = _operator("total"), _operator("mean")
-    reshape, transpose = _operator("reshape"), _operator("transpose")
+    def __add__(self, other: Any) -> "Tensor":
+        return add(self, other)
+
+    def __radd__(self, other: Any) -> "Tensor":
+        return add(other, self)
+
+    def __sub__(self, other: Any) -> "Tensor":
+        return subtract(self, other)
+
+    def __rsub__(self, other: Any) -> "Tensor":
+        return subtract(other, self)
+
+    def __mul__(self, other: Any) -> "Tensor":
+        return multiply(self, other)
+
+    def __rmul__(self, other: Any) -> "Tensor":
+        return multiply(other, self)
+
+    def __truediv__(self, other: Any) -> "Tensor":
+        return divide(self, other)
+
+    def __rtruediv__(self, other: Any) -> "Tensor":
+        return divide(other, self)
+
+    def __matmul__(self, other: Any) -> "Tensor":
+        return matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> "Tensor":
+        return matmul(other, self)
+
+    def __neg__(self) -> "Tensor":
+        return negative(self)
+
+    def __pow__(self, exponent: Any) -> "Tensor":
+        return power(self, exponent)
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        return index(self, key)
+
+    def sum(self, axis: Axis = None, keepdims: bool = False) -> "Tensor":
+        return total(self, axis, keepdims)
+
+    def mean(self, axis: Axis = None, keepdims: bool = False) -> "Tensor":
+        summed = total(self, axis, keepdims)
+        return summed * (summed.data.size / max(self.data.size, 1))
+
+    def reshape(self, *shape: Any) -> "Tensor":
+        return reshape(self, *shape)
+
+    def transpose(self, *axes: int) -> "Tensor":
+        return transpose(self, *axes)
 
 
 def op(forward: Callable[..., Result]) -> Callable[..., Tensor]:
@@ -207,3 +237,83 @@ def _shaped_like(data: np.ndarray, gradient: Gradient) -> Gradient:
 
 def _used_up(gradient: np.ndarray) -> Sequence[Any]:
     raise RuntimeError("backward has already run through this graph and freed it; compute the loss again")
+
+
+# The ops behind Tensor's operators. `dx` is the gradient of `x`, and `y` is the output.
+
+
+@op
+def add(a: np.ndarray, b: np.ndarray) -> Result:
+    return a + b, lambda dy: (dy, dy)
+
+
+@op
+def subtract(a: np.ndarray, b: np.ndarray) -> Result:
+    return a - b, lambda dy: (dy, -dy)
+
+
+@op
+def multiply(a: np.ndarray, b: np.ndarray) -> Result:
+    return a * b, lambda dy: (dy * b, dy * a)
+
+
+@op
+def divide(a: np.ndarray, b: np.ndarray) -> Result:
+    y = a / b
+    return y, lambda dy: (dy / b, -dy * y / b)
+
+
+@op
+def negative(x: np.ndarray) -> Result:
+    return -x, lambda dy: (-dy,)
+
+
+@op
+def power(x: np.ndarray, exponent: float) -> Result:
+    return x**exponent, lambda dy: (dy * exponent * x ** (exponent - 1 if exponent else 0),)
+
+
+@op
+def matmul(a: np.ndarray, b: np.ndarray, *, precision: str | None = None) -> Result:
+    """Two matrices go through the backend's GEMM, in its training precision. Stacks of them use NumPy's."""
+    if min(a.ndim, b.ndim) < 2:
+        raise ValueError(f"matmul takes matrices, not shapes {a.shape} and {b.shape}; reshape a vector first")
+
+    if a.ndim > 2 or b.ndim > 2 or a.dtype != b.dtype:
+        return a @ b, lambda dy: (dy @ b.swapaxes(-1, -2), a.swapaxes(-1, -2) @ dy)
+    backend = for_array(a)
+    precision = precision or backend.training_precision
+
+    def backward(dy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return backend.multiply(dy, b.T, precision), backend.multiply(a.T, dy, precision)
+
+    return backend.multiply(a, b, precision), backward
+
+
+@op
+def total(x: np.ndarray, axis: Axis = None, keepdims: bool = False) -> Result:
+    kept = x.sum(axis, keepdims=True)
+    y = kept if keepdims else kept.squeeze(axis)
+    return y, lambda dy: (np.broadcast_to(dy.reshape(kept.shape), x.shape),)
+
+
+@op
+def reshape(x: np.ndarray, *shape: Any) -> Result:
+    return x.reshape(*shape), lambda dy: (dy.reshape(x.shape),)
+
+
+@op
+def transpose(x: np.ndarray, *axes: int) -> Result:
+    """Without axes, it reverses them."""
+    order = np.array(axes or range(x.ndim)[::-1], int) % max(x.ndim, 1)
+    return x.transpose(order), lambda dy: (dy.transpose(np.argsort(order)),)
+
+
+@op
+def index(x: np.ndarray, key: Any) -> Result:
+    def backward(dy: np.ndarray) -> tuple[np.ndarray]:
+        dx = np.zeros_like(x)
+        np.add.at(dx, key, dy)  # `dx[key] += dy` would count a repeated index once.
+        return (dx,)
+
+    return x[key], backward

@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--learning-rate", type=positive, metavar="RATE", help="the peak (default: what suits the task)")
     add_shared(group, "--seed", "--threads")
-    add("--training-precision", choices=("fp32", "bf16"), help="(default: bf16 with AMX, else fp32)")
+    add("--training-precision", choices=("fp32", "bf16", "int8"), help="(default: what suits the task)")
     add("--false-answers", type=fraction, metavar="SHARE", help="the most unanswerable questions to answer")
     add_reading_arguments(parser)
     add_label_arguments(parser)

@@ -1,4 +1,4 @@
-"""The MLP's gate (ReGLU), dropout, and the softmax over a row."""
+"""The MLP's activation (ReGLU), dropout, and the softmax over a row."""
 
 import numpy as np
 
@@ -8,14 +8,14 @@ from amxsmall.kernels.reductions import largest, row, row_sum
 from amxsmall.kernels.simd import ahead
 
 
-def gate_reference(both_TG: np.ndarray) -> np.ndarray:
+def reglu_reference(both_TG: np.ndarray) -> np.ndarray:
     """ReGLU: relu(left half) * right half. A squared ReLU has longer tails, which int8 rounds badly."""
     gate_TF, value_TF = np.split(both_TG, 2, axis=1)
     return np.maximum(gate_TF, 0) * value_TF
 
 
 @kernel
-def gate(both_TG: np.ndarray) -> np.ndarray:
+def reglu(both_TG: np.ndarray) -> np.ndarray:
     T, F = len(both_TG), both_TG.shape[1] // 2
     y_TF = np.empty((T, F), np.float32)
     for t in range(T):
@@ -25,13 +25,13 @@ def gate(both_TG: np.ndarray) -> np.ndarray:
     return y_TF
 
 
-def gate_backward_reference(dy_TF: np.ndarray, both_TG: np.ndarray) -> np.ndarray:
+def reglu_backward_reference(dy_TF: np.ndarray, both_TG: np.ndarray) -> np.ndarray:
     gate_TF, value_TF = np.split(both_TG, 2, axis=1)
     return np.hstack([dy_TF * value_TF * (gate_TF > 0), dy_TF * np.maximum(gate_TF, 0)])
 
 
 @kernel
-def gate_backward(dy_TF: np.ndarray, both_TG: np.ndarray) -> np.ndarray:
+def reglu_backward(dy_TF: np.ndarray, both_TG: np.ndarray) -> np.ndarray:
     T, F = dy_TF.shape
     dboth_TG = np.empty_like(both_TG)
     for t in range(T):
@@ -44,13 +44,13 @@ def gate_backward(dy_TF: np.ndarray, both_TG: np.ndarray) -> np.ndarray:
     return dboth_TG
 
 
-def keep_drawn_reference(x_N: np.ndarray, draw_N: np.ndarray, dropped: int) -> np.ndarray:
+def dropout_reference(x_N: np.ndarray, draw_N: np.ndarray, dropped: int) -> np.ndarray:
     """Zero the values whose random byte is under `dropped`, and scale up the rest to keep the mean."""
     return x_N * (draw_N >= dropped) * (256 / (256 - dropped))
 
 
 @kernel
-def keep_drawn(x_N: np.ndarray, draw_N: np.ndarray, dropped: int) -> np.ndarray:
+def dropout(x_N: np.ndarray, draw_N: np.ndarray, dropped: int) -> np.ndarray:
     y_N, gain, least = np.empty_like(x_N), np.float32(256 / (256 - dropped)), np.uint8(dropped)
     for n in range(len(x_N)):
         y_N[n] = x_N[n] * (gain if draw_N[n] >= least else np.float32(0))

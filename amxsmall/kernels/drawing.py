@@ -1,4 +1,4 @@
-"""Drawing one token from each row of logits, after top-k, top-p and min-p have narrowed the choice.
+"""Sampling one token from each row of logits, after top-k, top-p and min-p have narrowed the choice.
 
 Each filter is a floor on a token's weight, so tokens that tie are kept or dropped together. A sort of the
 vocabulary would cost more than the network does. The kernel finds a floor by bisection instead, and

@@ -8,7 +8,7 @@ The bits are the same. Backends differ only in what makes the integer sums: vect
 import numpy as np
 
 from amxsmall.kernels import amx
-from amxsmall.kernels.activation import gate
+from amxsmall.kernels.activation import reglu
 from amxsmall.kernels.gemm import check_depth
 from amxsmall.kernels.integer_tile import (
     INT8_COLUMNS,
@@ -76,11 +76,11 @@ class PanelInt8Matrix:
         gated: bool = False,
         onto_MN: np.ndarray | None = None,
     ) -> np.ndarray:
-        """onto + gate(rms_norm(a, gain) @ b), with the steps that are not asked for left out."""
+        """onto + reglu(rms_norm(a, gain) @ b), with the steps that are not asked for left out."""
         check_depth(a_MK, self.shape)
         M, (K, N) = len(a_MK), self.shape
         if gated and N % (2 * INT8_COLUMNS):  # The values do not start on a tile.
-            gated_MN = gate(self.multiply(a_MK, gain_K))
+            gated_MN = reglu(self.multiply(a_MK, gain_K))
             return gated_MN if onto_MN is None else onto_MN + gated_MN
         out_MN = aligned_empty((M, N // 2 if gated else N))
         multiply_fused(
@@ -96,7 +96,7 @@ class PanelInt8Matrix:
         return out_MN
 
     def add_mlp(self, x_MK: np.ndarray, gain_K: np.ndarray, second: "PanelInt8Matrix") -> np.ndarray:
-        """x + gate(rms_norm(x, gain) @ self) @ second. The hidden rows never leave the cache."""
+        """x + reglu(rms_norm(x, gain) @ self) @ second. The hidden rows never leave the cache."""
         check_depth(x_MK, self.shape)
         M, (K, N) = len(x_MK), self.shape
         if N % (2 * INT8_COLUMNS) or second.shape != (N // 2, K):

@@ -1,4 +1,4 @@
-"""Kernels that move values between tokens without attention. Document i is bounds[i]:bounds[i + 1]."""
+"""Pooling, and token shift: mixing in each token's neighbours. Document i is bounds[i]:bounds[i + 1]."""
 
 import numpy as np
 

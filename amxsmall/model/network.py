@@ -10,8 +10,8 @@ import numpy as np
 from amxsmall.autograd import Tensor
 from amxsmall.autograd.attention import decay_attention, window_attention
 from amxsmall.autograd.experts import expert_mlp
-from amxsmall.autograd.layers import dropout, embed, gate, mix_neighbours, rms_norm
-from amxsmall.autograd.ops import matmul
+from amxsmall.autograd.layers import dropout, embed, mix_neighbours, reglu, rms_norm
+from amxsmall.autograd.tensor import matmul
 from amxsmall.errors import UsageError
 from amxsmall.kernels import backend
 from amxsmall.kernels.backend import PackedMatrix
@@ -176,7 +176,7 @@ class Network:
         gated: bool = False,
         onto: Tensor | None = None,
     ) -> Tensor:
-        """onto + gate(norm(x) @ matrix), with the steps that are not asked for left out."""
+        """onto + reglu(norm(x) @ matrix), with the steps that are not asked for left out."""
         matrix = self.weights[weight] if isinstance(weight, str) else weight
         if x_TK.requires_grad and not isinstance(matrix, Tensor):
             raise UsageError(
@@ -193,7 +193,7 @@ class Network:
             y_TN = matmul(x_TK, matrix, precision=None if spared else self.precision)
         else:
             y_TN = Tensor(matrix.multiply(x_TK.data))
-        y_TN = gate(y_TN) if gated else y_TN
+        y_TN = reglu(y_TN) if gated else y_TN
         return y_TN if onto is None else onto + y_TN
 
     # Only these three look at other tokens, so they are all that decoding has to replace.

@@ -1,7 +1,7 @@
-"""AdamW with clipping, a warm-up and a cool-down. A step costs what it touches: other rows are left alone.
+"""AdamW with clipping, a warm-up and a cool-down. Updates are sparse: rows with no gradient are left alone.
 
-Weight decay would touch every row, so it is lazy. Each weight has a clock, the logarithm of all that decay
-has left of it so far, and each row remembers the clock at its last update. At its next, it pays up.
+Weight decay would touch every row, so it is lazy. A weight's `clock` is the logarithm of the product of its
+decay factors so far, and a row's `paid` is the clock at its last update. Its next applies the difference.
 """
 
 import math
@@ -17,7 +17,7 @@ from amxsmall.kernels.adamw import AdamStep
 from amxsmall.model.weights import LAYER_MATRICES, TABLES, Arrays
 from amxsmall.training.muon import muon_update
 
-_LEAST_KEPT = 1e-6  # An absurd rate must end in the error about divergence, not in the logarithm's.
+_LEAST_KEPT = 1e-6  # Keeps the logarithm defined, so that an absurd rate is reported as divergence.
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class AdamW:
                 kernels.adamw(*arrays, rows_R, dw_RD, kept_R, step)
 
     def settled(self) -> Arrays:
-        """Copies of the weights with all their decay paid. Looking at them does not change the run."""
+        """Copies of the weights with all their pending decay applied. The run is not changed."""
         return settled_weights(self.state())
 
     def state(self) -> Arrays:

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from amxsmall.autograd import RowGradient, Tensor, gradcheck, gradients, no_grad, op
 from amxsmall.autograd.attention import decay_attention, window_attention
 from amxsmall.autograd.experts import expert_mlp
-from amxsmall.autograd.layers import dropout, embed, gate, mix_neighbours, pool, rms_norm
+from amxsmall.autograd.layers import dropout, embed, mix_neighbours, pool, reglu, rms_norm
 from amxsmall.autograd.losses import binary_cross_entropy, cosine_distance, cross_entropy
 from amxsmall.autograd.ops import exp
 from amxsmall.autograd.sampled_softmax import sampled_softmax
@@ -222,7 +222,7 @@ def test_bounds_that_would_lead_a_kernel_astray_are_refused(bounds):
         (lambda: expert_mlp(ones(1, 2), ones(3, 3, 1, 2), ones(1, 1), FIRST[None], LAST), "slot"),
         (lambda: RowGradient(np.array([3]), np.ones((1, 2)), (3, 2)), "rows 0 to 2"),
         (lambda: rms_norm(ones(2, 3), ones(4)), "gain"),
-        (lambda: gate(ones(2, 3)), "even"),
+        (lambda: reglu(ones(2, 3)), "even"),
         (lambda: mix_neighbours(ones(4, 2), ones(2), ones(3), WHOLE), "shares"),
         (lambda: dropout(ones(2), 1.0, np.random.default_rng(0)), "share"),
         (lambda: cosine_distance(ones(2, 3), np.ones((1, 3))), "targets"),

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 from amxsmall import autograd
-from amxsmall.autograd import Tensor, attention, gradcheck, gradients, layers, losses, ops
+from amxsmall.autograd import Tensor, attention, gradcheck, gradients, layers, losses, ops, tensor
 from amxsmall.autograd.experts import expert_mlp
 from amxsmall.autograd.sampled_softmax import sampled_softmax
 from amxsmall.kernels import backend
@@ -41,11 +41,11 @@ def cases(rng, lengths, D, shapes):
     left, right = [((T,), ()), ((*one, T), other)][flag]
     chosen_BK, negatives = np.array([[0, 1], [0, 2], [1, 2], [0, 1]]), (np.array([0, 2, 4]), normal(3))
     return {
-        "add": (ops.add, normal(*one), normal(*other)),
-        "subtract": (ops.subtract, normal(*one), normal(*other)),
-        "multiply": (ops.multiply, normal(*one), normal(*other)),
-        "divide": (ops.divide, normal(*one), nonzero(*other)),
-        "negative": (ops.negative, normal(*one)),
+        "add": (tensor.add, normal(*one), normal(*other)),
+        "subtract": (tensor.subtract, normal(*one), normal(*other)),
+        "multiply": (tensor.multiply, normal(*one), normal(*other)),
+        "divide": (tensor.divide, normal(*one), nonzero(*other)),
+        "negative": (tensor.negative, normal(*one)),
         "power": (lambda x: x ** (D % 5 - 1), nonzero(*one)),
         "exp": (ops.exp, normal(*one)),
         "log": (ops.log, abs(nonzero(*one))),
@@ -53,7 +53,7 @@ def cases(rng, lengths, D, shapes):
         "sigmoid": (ops.sigmoid, normal(*one)),
         "relu": (ops.relu, nonzero(*one)),
         "softmax": (ops.softmax, normal(*one, D)),
-        "matmul": (ops.matmul, normal(*left, D), normal(*right, D, 3)),
+        "matmul": (tensor.matmul, normal(*left, D), normal(*right, D, 3)),
         "total": (lambda x: x.sum(axis, flag) + x.mean(axis, flag), normal(2, T, D)),
         "reshape": (lambda x: x.reshape(D, T), normal(T, D)),
         "transpose": (lambda x: x.transpose(*order).transpose(), normal(2, T, D)),
@@ -62,7 +62,7 @@ def cases(rng, lengths, D, shapes):
         "embed": (lambda x: layers.embed(x, slot_T) * layers.embed(x, 3 - slot_T) + x[0], normal(6, D)),
         "pool": (lambda x: layers.pool(x, slot_T, 5), normal(T, D)),
         "rms_norm": (layers.rms_norm, nonzero(T, D), normal(D)),
-        "gate": (layers.gate, nonzero(T, 2 * D)),
+        "reglu": (layers.reglu, nonzero(T, 2 * D)),
         "mix_neighbours": (lambda *x: layers.mix_neighbours(*x, bounds), normal(T, D), normal(D), normal(D)),
         "dropout": (lambda x: layers.dropout(x, 0.3, np.random.default_rng(seed)), normal(T, D)),
         "cross_entropy": (
@@ -129,9 +129,9 @@ def output_and_gradients(function, inputs, dtype):
     output = function(*tensors)
     mixture = np.random.default_rng(0).standard_normal(output.shape).astype(dtype)
     found = gradients((output * mixture).sum())
-    for tensor, x in zip(tensors, inputs, strict=True):
-        assert np.array_equal(tensor.data, np.array(x, dtype)), "an input was changed"
-    return [output.data, *(np.asarray(found[tensor]) for tensor in tensors)]
+    for given_tensor, x in zip(tensors, inputs, strict=True):
+        assert np.array_equal(given_tensor.data, np.array(x, dtype)), "an input was changed"
+    return [output.data, *(np.asarray(found[x]) for x in tensors)]
 
 
 @pytest.mark.parametrize("name", OPS)

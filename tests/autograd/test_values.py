@@ -15,7 +15,7 @@ from amxsmall.autograd import Tensor, gradients
 from amxsmall.autograd.attention import decay_attention, window_attention
 from amxsmall.autograd.layers import rms_norm
 from amxsmall.autograd.losses import binary_cross_entropy, cosine_distance, cross_entropy
-from amxsmall.autograd.ops import matmul
+from amxsmall.autograd.tensor import matmul
 from amxsmall.kernels.quantise import round_to_bf16
 
 rngs = st.integers(0, 2**32 - 1).map(np.random.default_rng)

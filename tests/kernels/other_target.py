@@ -72,7 +72,7 @@ def check_int8():
             assert_array_equal(NUMBA.pack(w, "int8").multiply(x), NUMPY.multiply(x, w, "int8"))
         if b.shape[1] % 2 == 0:
             gain = b[:, 0].copy()
-            gated = NUMPY.gate(NUMPY.multiply(NUMPY.rms_norm(a, gain)[0], b, "int8"))
+            gated = NUMPY.reglu(NUMPY.multiply(NUMPY.rms_norm(a, gain)[0], b, "int8"))
             assert_array_equal(NUMBA.pack(b, "int8").multiply(a, gain, True, gated), 2 * gated)
 
 

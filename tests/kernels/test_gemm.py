@@ -155,7 +155,7 @@ def test_fused_int8_steps_give_the_bits_of_separate_ones(shape, seed, normed, ha
     a, b = operands((M, K + 1, 2 * halves or N), seed)
     gain, onto = operands((1, K + 1, 0), seed + 1)[0][0], operands((M, halves or N, 0), seed + 2)[0]
     expected = backend.NUMPY.pack(b, "int8").multiply(kernels.rms_norm(a, gain)[0] if normed else a)
-    expected = kernels.gate(expected) if halves else expected
+    expected = kernels.reglu(expected) if halves else expected
     found = kernels.pack(b, "int8").multiply(a, gain if normed else None, halves > 0, onto if adds else None)
     assert_array_equal(found, expected + onto if adds else expected, strict=True)
 

@@ -8,7 +8,8 @@ import numpy as np
 from amxsmall.autograd import Tensor
 from amxsmall.autograd.layers import embed, pool
 from amxsmall.autograd.losses import cosine_distance
-from amxsmall.autograd.ops import concatenate, matmul
+from amxsmall.autograd.ops import concatenate
+from amxsmall.autograd.tensor import matmul
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.config import Config
 from amxsmall.model.network import Batch, Network

@@ -265,7 +265,7 @@ class FineTuned(Estimator[P]):
             learning_rate=optional(POSITIVE),
             seed=WHOLE,
             threads=COUNT,
-            training_precision=optional(one_of("fp32", "bf16")),
+            training_precision=optional(one_of("fp32", "bf16", "int8")),
             precision=PRECISION,
         )
         check("effort", getattr(self, "effort", "default"), EFFORT)
