@@ -31,8 +31,13 @@ from amxsmall.tasks.shared.row_weights import or_ones
 from amxsmall.tasks.shared.starting import choose_start
 from amxsmall.tasks.suspects import label_suspects
 
-PRETRAINED = Hyperparameters(rate=3e-3, embedding_rate=3, token_dropout=0.1, channel_dropout=0.1, budget=3000)
-NEW = Hyperparameters(rate=2e-3, embedding_rate=10, token_dropout=0.1, channel_dropout=0.15, budget=3600)
+PRETRAINED = Hyperparameters(
+    rate=3e-3, embedding_rate=3, token_dropout=0.1, channel_dropout=0.1, budget=3000, int8=True, crops=True
+)
+NEW = replace(PRETRAINED, rate=2e-3, embedding_rate=10, channel_dropout=0.15, budget=3600)
+# With many rows, and many for each label, fewer and larger steps score as well.
+PLENTIFUL = replace(PRETRAINED, rate=4e-3, budget=2100, batch_examples=64)
+PLENTIFUL_ROWS, PLENTIFUL_ROWS_A_LABEL = 6000, 50
 SMOOTHING = 0.1
 MOST_EMPHASIS = 4  # On the rows of a rare label.
 
@@ -171,7 +176,7 @@ class LabelObjective(Objective[LabelPredictor]):
         self._check_chunks = Chunks(body.tokenizer.encode(self.validation.inputs), body.tokenizer.start_id)
         self._check_NC = self._labels.sparse_targets(self.validation.answers)
         setup = Setup(
-            body, body.chunks(self.rows.inputs), self._loss(), PRETRAINED if body.pretrained else NEW
+            body, body.chunks(self.rows.inputs), self._loss(), self._hyperparameters(body.pretrained)
         )
         if len(self._labels.names) < LEAST_LABELS or self._labels.multi_label:
             return setup
@@ -220,6 +225,12 @@ class LabelObjective(Objective[LabelPredictor]):
                 texts, self._given_NC, labels.multi_label, start, seed
             )
         ]
+
+    def _hyperparameters(self, pretrained: bool) -> Hyperparameters:
+        if not pretrained:
+            return NEW
+        plenty = max(PLENTIFUL_ROWS, PLENTIFUL_ROWS_A_LABEL * len(self._labels.names))
+        return PLENTIFUL if len(self.rows.inputs) >= plenty and not self._labels.multi_label else PRETRAINED
 
     def _head(self, width: int, seed: int) -> Arrays:
         head = new_head(HEAD, width, len(self._labels.names), np.random.default_rng(seed))

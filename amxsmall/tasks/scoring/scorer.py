@@ -29,9 +29,9 @@ from amxsmall.tasks.suspects import score_suspects
 
 # One word can decide a score, so few are hidden.
 PRETRAINED = Hyperparameters(
-    rate=2e-3, embedding_rate=5, token_dropout=0.03, channel_dropout=0.1, budget=3000
+    rate=2e-3, embedding_rate=5, token_dropout=0.03, channel_dropout=0.1, budget=3000, int8=True
 )
-NEW = Hyperparameters(rate=2e-3, embedding_rate=10, token_dropout=0.1, channel_dropout=0.15, budget=3600)
+NEW = replace(PRETRAINED, embedding_rate=10, token_dropout=0.1, channel_dropout=0.15, budget=3600)
 LARGEST = 1e100  # Squares of scores must be finite.
 
 
