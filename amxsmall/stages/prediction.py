@@ -60,7 +60,7 @@ class Prediction(Stage):
 
     @property
     def required(self) -> list[tuple[str, str]]:
-        """The fields that no row can do without, each after its flag. Joined texts need only one of theirs."""
+        """The fields that no row can do without, each after its flag. Of joined texts, any one will do."""
         text, question = self.inputs.text, self.inputs.question_field
         return ([("--text", text[0])] if len(text) == 1 else []) + (
             [("--question-field", question)] if question else []

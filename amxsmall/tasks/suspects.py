@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import erf, expit, logsumexp
+from scipy.special import erf, expit, logit, logsumexp
 from tqdm import tqdm
 
 from amxsmall.model import folder
@@ -47,7 +47,7 @@ class HeldOutScores(NamedTuple):
     row_B: np.ndarray
     words_BC: np.ndarray
     encoder_BC: np.ndarray
-    is_learnt_C: np.ndarray  # Whether those models saw any row of a label.
+    share_C: np.ndarray  # Of the rows that those models saw, that have each label.
 
 
 def label_suspects(
@@ -57,14 +57,14 @@ def label_suspects(
     found: list[tuple[float, int, list[int]]] = []
     weights: list[float] = []
     kind: Kind = "many labels" if multi_label else "one label"
-    for row_B, words_BC, encoder_BC, is_learnt_C in held_out_scores(texts, given_NC, kind, start, seed):
+    for row_B, words_BC, encoder_BC, share_C in held_out_scores(texts, given_NC, kind, start, seed):
         given_BC = given_NC[row_B].toarray()
         weights = weights or fit_weights(
-            [words_BC, encoder_BC], given_BC & is_learnt_C, USUAL_WEIGHTS, independent=multi_label
+            [words_BC, encoder_BC], given_BC & (share_C > 0), USUAL_WEIGHTS, independent=multi_label
         )
         logits_BC = weights[0] * words_BC + weights[1] * encoder_BC + weights[2]
         doubts = _doubts_of_many if multi_label else _doubts_of_one
-        log_odds_B, suggested_BC = doubts(logits_BC, given_BC, is_learnt_C)
+        log_odds_B, suggested_BC = doubts(logits_BC, given_BC, share_C)
         for at in np.flatnonzero((suggested_BC != given_BC).any(axis=1)):
             found.append((-log_odds_B[at], int(row_B[at]), np.flatnonzero(suggested_BC[at]).tolist()))
     return [Suspect(row, columns, round(float(expit(-key)), 4)) for key, row, columns in sorted(found)]
@@ -109,12 +109,12 @@ def held_out_scores(
     step = min(BLOCK_SCORES // targets_NC.shape[1] + 1, BLOCK_ROWS)
     for fold in tqdm(np.unique(fold_N), desc="suspects", unit="fold", disable=None, leave=False):
         learnt_N = fold_N != fold
-        words, is_learnt_C = word_training.learn(learnt_N), learnt_N @ targets_NC != 0
+        words, share_C = word_training.learn(learnt_N), learnt_N @ targets_NC / learnt_N.sum()
         matrix_DC, bias_C = _linear_model(states_ND, targets_NC, np.flatnonzero(learnt_N), kind)
         rows = rng.permutation(np.flatnonzero(~learnt_N))
         for row_B in np.split(rows, range(step, len(rows), step)):
             words_BC = words.scores([texts[row] for row in row_B])
-            yield HeldOutScores(row_B, words_BC, states_ND[row_B] @ matrix_DC + bias_C, is_learnt_C)
+            yield HeldOutScores(row_B, words_BC, states_ND[row_B] @ matrix_DC + bias_C, share_C)
 
 
 def assign_folds(
@@ -128,27 +128,34 @@ def assign_folds(
 
 
 def _doubts_of_one(
-    logits_BC: np.ndarray, given_BC: np.ndarray, is_learnt_C: np.ndarray
+    logits_BC: np.ndarray, given_BC: np.ndarray, share_C: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The log odds against each row's label, and a mask of the label that it should have."""
     given_B, best_B = given_BC.argmax(axis=1), logits_BC.argmax(axis=1)
-    is_best_BC = best_B[:, None] == np.arange(len(is_learnt_C))
-    own_B, is_new_B = logits_BC[given_BC], ~is_learnt_C[given_B]
+    is_best_BC = best_B[:, None] == np.arange(len(share_C))
+    own_B, is_new_B = logits_BC[given_BC], share_C[given_B] == 0
     if is_new_B.any():  # Nothing is known of a label that no other fold has, so it stands for all the rest.
         own_B[is_new_B] = logsumexp(np.where(is_best_BC[is_new_B], -np.inf, logits_BC[is_new_B]), axis=1)
-    is_beaten_B1 = (logits_BC[is_best_BC] - own_B > LEAST_LOG_ODDS)[:, None]
+    prior_C = np.log(share_C.clip(1e-9))
+    prior_B = np.where(is_new_B, 0, prior_C[best_B] - prior_C[given_B])
+    is_beaten_B = _is_beaten(logits_BC[is_best_BC] - own_B, prior_B)
     against_B = logsumexp(np.where(given_BC, -np.inf, logits_BC), axis=1) - own_B
-    return against_B, np.where(is_beaten_B1, is_best_BC, given_BC)
+    return against_B, np.where(is_beaten_B[:, None], is_best_BC, given_BC)
 
 
 def _doubts_of_many(
-    logits_BC: np.ndarray, given_BC: np.ndarray, is_learnt_C: np.ndarray
+    logits_BC: np.ndarray, given_BC: np.ndarray, share_C: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The same for the most doubtful of a row's labels, be it there or missing."""
-    against_BC = np.where(given_BC, -logits_BC, logits_BC) * is_learnt_C
-    suggested_BC = (given_BC & (against_BC <= LEAST_LOG_ODDS)) | ((logits_BC > 0) & is_learnt_C)
-    is_beaten_B1 = against_BC.max(axis=1, keepdims=True) > LEAST_LOG_ODDS
-    return against_BC.max(axis=1), np.where(is_beaten_B1, suggested_BC, given_BC)
+    sign_BC = np.where(given_BC, -1, 1) * (share_C > 0)
+    is_beaten_BC = _is_beaten(sign_BC * logits_BC, sign_BC * logit(share_C.clip(1e-6, 1 - 1e-6)))
+    is_added_BC = is_beaten_BC.any(axis=1, keepdims=True) & (logits_BC > 0) & (share_C > 0)
+    return (sign_BC * logits_BC * is_beaten_BC).max(axis=1), (given_BC & ~is_beaten_BC) | is_added_BC
+
+
+def _is_beaten(log_odds: np.ndarray, prior_log_odds: np.ndarray) -> np.ndarray:
+    """The text must speak against a label. That the label is rare is not enough."""
+    return log_odds - prior_log_odds.clip(0) > LEAST_LOG_ODDS
 
 
 def _encoder(start: folder.Location | None, texts: Sequence[str]) -> folder.Stored:

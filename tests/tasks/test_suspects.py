@@ -68,6 +68,13 @@ def test_repeats_do_not_vouch_for_each_other_and_a_lone_label_is_no_fault(tiny_s
     }
 
 
+@pytest.mark.parametrize("form", [str, lambda x: [x]])
+def test_a_label_is_not_suspect_for_being_rare(form, tiny_start):
+    texts, rng = rows(1000)[0], np.random.default_rng(0)
+    labels = [form("rare" if chance < 0.1 else "usual") for chance in rng.random(1000)]
+    assert len(amxsmall.Classifier(start=tiny_start).suspects(texts, labels)) < 20
+
+
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=40), st.integers(2, 5), tiny.seeds)
 def test_each_label_is_spread_evenly_over_the_folds(labels, count, seed):
     targets = csr_array(np.eye(4)[labels])
