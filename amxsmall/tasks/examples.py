@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from amxsmall.errors import DataError
 from amxsmall.rows.cells import with_numbers
 from amxsmall.rows.fields import TEXT_FIELDS, choose_field, fold, has_field, tried_first
+from amxsmall.rows.labelled.compact import repack
 from amxsmall.rows.labelled.reader import labelled_rows
 from amxsmall.rows.options import NO_FLAGS, ReadOptions
 from amxsmall.rows.paths import Inputs, input_names
@@ -28,7 +29,7 @@ class Examples:
     fields: Fields
     texts: list[Any]  # Strings, or (passage, question).
     answers: list[Any]  # As the task's `fit` takes them.
-    fit_arguments: dict[str, Any]  # Such as a teacher's probabilities.
+    fit_arguments: dict[str, list[Any]]  # Such as a teacher's probabilities.
     teacher: str | None  # Who gave the answers, if every row says that a model did.
     weights: list[float] | None = None
     places: Sequence[str] = ()  # Of the rows, as "file:line", if they were asked for.
@@ -50,6 +51,14 @@ def read_examples(
     with_places: bool = False,
 ) -> Examples:
     """`named` fields must be there. `likely` ones are tried before the usual names."""
+    found = _examples(files, options, named, likely, task)
+    repack([found.texts, found.answers, found.weights or [], *found.fit_arguments.values()])
+    return found
+
+
+def _examples(
+    files: Sequence[str], options: ReadOptions, named: Fields, likely: Fields, task: str | None
+) -> Examples:
     rows = _rows(files, options, named, likely, task)
     flags = _FLAGS if options.has_flags else {}
     weight, weights = _weight_field(rows, named, likely), None

@@ -1,5 +1,6 @@
 """Holding rows by the million. As they are parsed, each has its own copy of every key and label."""
 
+import pickle
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -11,6 +12,7 @@ from amxsmall.rows.row import Row
 
 PROBABILITIES = "probabilities"
 SHARED_CHARACTERS = 80  # A longer string is unlikely to recur.
+REPACKED_ROWS = 4096
 CHECKED_ROWS, LEAST_FREE_BYTES = 4096, 100e6
 
 
@@ -54,7 +56,23 @@ def compact_rows(rows: Iterable[Row], *, pack: bool) -> list[Row]:
                 f"{row.place}: the first {len(kept):,} rows leave only {in_words(free)} of memory. "
                 "Use a random sample of fewer, leave out fields that are not needed, or allow more memory."
             )
+    _shared.cache_clear()
     return kept
+
+
+def repack(columns: Iterable[list[Any]]) -> None:
+    """Replace the values in these lists with copies, once the rows that they came from are gone.
+
+    The values lie scattered among the holes that the rows left, so none of that memory can be given back.
+    """
+    pickled: list[tuple[list[Any], bytes]] = []
+    for column in columns:
+        while len(column) > REPACKED_ROWS:
+            pickled.append((column, pickle.dumps(column[-REPACKED_ROWS:])))
+            del column[-REPACKED_ROWS:]
+    while pickled:
+        column, values = pickled.pop()
+        column += pickle.loads(values)
 
 
 def _compact(value: Any) -> Any:

@@ -21,7 +21,9 @@ def as_spans(
     rows: Sequence[Row], values: list[Any], field: str, text_field: str | None, options: ReadOptions
 ) -> list[Any] | None:
     """None unless the values are tags. A row whose text is not its tokens is given those as its text."""
-    tags_of_rows = [value.split() if isinstance(value, str) else value for value in values]
+    # A million rows with a few labels among them should not take a list each.
+    split = {value: value.split() for value in {value for value in values if isinstance(value, str)}}
+    tags_of_rows = [split[value] if isinstance(value, str) else value for value in values]
     if not all(
         isinstance(tags, list) and all(isinstance(x, str | int) for x in tags) for tags in tags_of_rows
     ):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from amxsmall.tasks.shared.fine_tuning import Hyperparameters, TaskLoss
 from amxsmall.tasks.shared.objective import Labelled, Objective, Setup, hold_out
 from amxsmall.tasks.shared.predictor import HEAD
 from amxsmall.tasks.shared.starting import choose_start
+from amxsmall.text.token_store import token_blocks
 from amxsmall.text.tokens import Tokens
 
 PRETRAINED = Hyperparameters(rate=2e-3, embedding_rate=5, token_dropout=0.1, channel_dropout=0.1, budget=3000)
@@ -80,12 +82,12 @@ class SpanObjective(Objective[SpanPredictor]):
         self.rows = Labelled(texts, trimmed_spans(texts, marked))
         if not any(self.rows.answers):
             raise DataError("No row has a span, so there is nothing to learn.")
-        self._doubted = list(map(doubted_spans, marked))
+        self._doubted = [tuple(doubted_spans(spans)) for spans in marked]
         self._tagging, self._finder = Tagging.of(*self.rows), SpanFinder()
 
     def held_out(self, seed: int) -> np.ndarray:
         texts, spans = self.rows
-        return hold_out(texts, [frozenset(label for *_, label in row) for row in spans], seed)
+        return hold_out(texts, [tuple(sorted({label for *_, label in row})) for row in spans], seed)
 
     def checked_validation(self, X: Any, y: Any) -> Labelled:
         rows = _labelled(X, y, self._tagging.labels)
@@ -95,7 +97,7 @@ class SpanObjective(Objective[SpanPredictor]):
 
     def set_up(self, start: Location | None, preset: str | None, seed: int) -> Setup:
         (texts, spans), tagging = self.rows, self._tagging
-        edges = [{at for span in row for at in span[:2]} for row in spans]
+        edges = [tuple({at for span in row for at in span[:2]}) for row in spans]
         body = choose_start(start, preset, texts, seed, span_edges=edges)
         body.weights.update(new_head(HEAD, body.config.width, tagging.tag_count, np.random.default_rng(seed)))
         self._tokenizer = body.tokenizer
@@ -126,11 +128,14 @@ class SpanObjective(Objective[SpanPredictor]):
 
     def _token_weights(self, tokens: Tokens) -> np.ndarray:
         """The tokens of a teacher's span count for as much as it was sure of the span."""
+        if not any(self._doubted):
+            return np.broadcast_to(np.float32(1), len(tokens.ids))
         weight_T = np.ones(len(tokens.ids), np.float32)
-        for spans, first, last in zip(self._doubted, tokens.bounds[:-1], tokens.bounds[1:], strict=True):
-            for start, end, confidence in spans:
-                left = first + tokens.ends[first:last].searchsorted(start, "right")
-                weight_T[left : first + tokens.starts[first:last].searchsorted(end)] = confidence
+        for rows, own, block in token_blocks(tokens):
+            for spans, (first, last) in zip(self._doubted[rows], pairwise(block.bounds), strict=True):
+                for start, end, confidence in spans:
+                    left = first + block.ends[first:last].searchsorted(start, "right")
+                    weight_T[own][left : first + block.starts[first:last].searchsorted(end)] = confidence
         return weight_T
 
 

@@ -1,6 +1,7 @@
 """Checking the spans that a user marked."""
 
 import logging
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -14,6 +15,7 @@ from amxsmall.tasks.shared.spellings import respellings
 log = logging.getLogger(__name__)
 
 Span = tuple[int, int, str]  # Start, end and label.
+_NO_SPANS = frozenset[Span]()  # One for all such rows, since each would take more memory than a short text.
 
 
 def checked_spans(text: str, spans: Any, place: str) -> list[Span]:
@@ -36,7 +38,7 @@ def trimmed_spans(texts: Sequence[str], column: Sequence[Any]) -> list[frozenset
                 padded += edges != (start, end)
             else:
                 blank += 1
-        rows.append(frozenset(kept))
+        rows.append(frozenset(kept) or _NO_SPANS)
     if padded:
         log.warning("Spans with blanks at an edge, which are trimmed: %d.", padded)
     if blank:
@@ -96,4 +98,4 @@ def _checked(text: str, span: Any, place: str) -> Span:
             f"{place}: the span [{start}, {end}) says {quoted!r:.40}, but the text there is "
             f"{text[start:end]!r:.40}. Offsets count characters, and the end is exclusive."
         )
-    return start, end, whole_characters(str(label).strip())
+    return start, end, sys.intern(whole_characters(str(label).strip()))

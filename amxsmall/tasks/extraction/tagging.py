@@ -17,6 +17,7 @@ import numpy as np
 from amxsmall.kernels.jit import kernel
 from amxsmall.tasks.extraction.spans import Span
 from amxsmall.text.characters import KIND, CharacterTable, code_points
+from amxsmall.text.token_store import token_blocks
 from amxsmall.text.tokens import Tokens
 
 log = logging.getLogger(__name__)
@@ -93,12 +94,26 @@ class Tagging:
 
     def tags(self, texts: Sequence[str], tokens: Tokens, rows: Sequence[frozenset[Span]]) -> np.ndarray:
         """(layers, T). Warns of every span that the tags cannot give back exactly."""
+        tags_LT = np.zeros((len(self.layers), len(tokens.ids)), np.min_scalar_type(self.tag_count))
+        losses: Counter[str] = Counter()
+        for some, own, block in token_blocks(tokens):
+            self._write_tags(texts[some], block, rows[some], tags_LT[:, own], losses)
+        for what, count in losses.items():
+            log.warning("Spans that %s: %d.", what, count)
+        return tags_LT
+
+    def _write_tags(
+        self,
+        texts: Sequence[str],
+        tokens: Tokens,
+        rows: Sequence[frozenset[Span]],
+        tags_LT: np.ndarray,
+        losses: Counter[str],
+    ) -> None:
         place = {
             label: (n, 2 * at + 1) for n, layer in enumerate(self.layers) for at, label in enumerate(layer)
         }
-        tags_LT = np.zeros((len(self.layers), len(tokens.ids)), np.int64)
         tied_T = np.append(self.tied(texts, tokens), False)
-        losses: Counter[str] = Counter()
         for spans, first, last in zip(rows, tokens.bounds[:-1], tokens.bounds[1:], strict=True):
             for start, end, label in sorted(spans, key=lambda span: (span[0] - span[1], span)):
                 layer, begin = place[label]
@@ -117,9 +132,6 @@ class Tagging:
                     tags_LT[layer, left], tags_LT[layer, left + 1 : right] = begin, begin + 1
                     if tokens.starts[left] < start or tokens.ends[right - 1] > end:
                         losses["begin or end inside a word, which are widened"] += 1
-        for what, count in losses.items():
-            log.warning("Spans that %s: %d.", what, count)
-        return tags_LT
 
     def tied(self, texts: Sequence[str], tokens: Tokens) -> np.ndarray:
         """Which tokens must be in the same span as the one before, or with it outside all."""
