@@ -120,7 +120,7 @@ class AnswerObjective(Objective[AnswerPredictor]):
 
     def set_up(self, start: Location | None, preset: str | None, seed: int) -> Setup:
         body, hyperparameters = _start(start, preset, self.rows.inputs, seed)
-        chunks = QuestionChunks(self.rows.inputs, body.tokenizer, body.weights["embedding"])
+        chunks = QuestionChunks(self.rows.inputs, body.tokenizer, body.weights["embedding"], stored=True)
         body.warn_of_unknown(chunks.tokens)
         self._tokenizer = body.tokenizer
         self._answerable_N = np.array([bool(row) for row in self.validation.answers])

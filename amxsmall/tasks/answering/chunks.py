@@ -1,6 +1,7 @@
 """Passages in chunks, each read behind its question."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from amxsmall.model.int8_table import row_directions
 from amxsmall.model.network import Batch
 from amxsmall.tasks.answering.hints import find_hints
 from amxsmall.tasks.shared.inputs import Pair
+from amxsmall.text.token_store import stored_tokens
 from amxsmall.text.tokens import AFTER_BLANK, STARTS_WITH_CAPITAL, Tokenizer
 
 LONGEST_ANSWER = 64  # In tokens. Neighbouring chunks share as many, so every answer is whole in one.
@@ -22,9 +24,15 @@ class QuestionChunks(Chunks):
 
     owned, margin = 320, LONGEST_ANSWER // 2
 
-    def __init__(self, pairs: Sequence[Pair], tokenizer: Tokenizer, table: Any) -> None:
-        """`table` is the network's embedding, which tells how alike two words are."""
-        super().__init__(tokenizer.encode([passage for passage, _ in pairs]), tokenizer.start_id)
+    def __init__(
+        self, pairs: Sequence[Pair], tokenizer: Tokenizer, table: Any, *, stored: bool = False
+    ) -> None:
+        """`table` is the network's embedding, which tells how alike two words are.
+
+        `stored` is for a training set, whose passages' tokens may need the disk.
+        """
+        encode = partial(stored_tokens, tokenizer) if stored else tokenizer.encode
+        super().__init__(encode([passage for passage, _ in pairs]), tokenizer.start_id)
         self._questions = tokenizer.encode([question for _, question in pairs])
         self._table_VD = row_directions(table)
         self._stops = tokenizer.encode([".", "?", "!"]).ids

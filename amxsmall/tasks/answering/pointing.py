@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from amxsmall.tasks.answering.chunks import LONGEST_ANSWER, QuestionChunks
 from amxsmall.tasks.shared.fine_tuning import TaskLoss
 from amxsmall.tasks.shared.inputs import Pair
 from amxsmall.tasks.shared.predictor import HEAD, blocks, read_all
+from amxsmall.text.token_store import token_blocks
 from amxsmall.text.tokens import Tokenizer, Tokens
 
 POINTERS = 2
@@ -35,11 +37,11 @@ class Guesses(NamedTuple):
 
 def pointer_loss(tokens: Tokens, spans: Sequence[tuple[int, int] | None]) -> TaskLoss:
     target_N2 = np.full((len(spans), POINTERS), -2)  # No row of a ChunkBatch has this token.
-    for row, span in enumerate(spans):
-        first, end = tokens.bounds[row : row + 2]
-        if span:
-            target_N2[row, 0] = first + np.searchsorted(tokens.ends[first:end], span[0], "right")
-            target_N2[row, 1] = first + np.searchsorted(tokens.starts[first:end], span[1]) - 1
+    for rows, own, block in token_blocks(tokens):
+        for row, (first, end) in enumerate(pairwise(block.bounds), rows.start):
+            if span := spans[row]:
+                target_N2[row, 0] = own.start + first + block.ends[first:end].searchsorted(span[0], "right")
+                target_N2[row, 1] = own.start + first + block.starts[first:end].searchsorted(span[1]) - 1
 
     def loss(
         network: Network, states_TD: Tensor, read: ChunkBatch, text_B: np.ndarray, example_K: np.ndarray

@@ -16,9 +16,11 @@ from amxsmall.text.token_store import MOST_CHARACTERS_IN_MEMORY, TOKEN_BYTES
 log = logging.getLogger(__name__)
 
 FIRST_TIER_SHARE = 0.4  # The most of the time that it may take.
-REFIT_SHARE = 0.4  # Of the first tier's time: what learning the held-out rows takes.
+REFIT_SHARE = 0.3  # Of the first tier's time: what learning the held-out rows takes.
 # Choosing, calibrating and scoring take as long as so many passes of training over the validation rows.
 FINISHING_PASSES = 2.0
+# So does describing a sample of the training rows, for novelty.
+SAMPLE_PASSES, SAMPLE_CHARACTERS = 0.5, 1 << 19
 FINISHING_SECONDS, FINISHING_SHARE = 1.5, 0.02
 VALIDATION_CHARACTERS_A_SECOND, LEAST_VALIDATION_ROWS = 8000, 200
 WARM_UP_STEPS = 2  # They load the kernels, and say nothing of the pace.
@@ -56,7 +58,9 @@ class TimeLimit:
         step = max(min(math.ceil(wanted / allowed), len(validation) // LEAST_VALIDATION_ROWS), 1)
         if step > 1:
             log.info("To keep to the time, one in %d of the validation rows is used.", step)
-        self.finishing_epochs = FINISHING_PASSES * wanted / step / max(characters(training), 1)
+        epoch = max(characters(training), 1)
+        finishing = FINISHING_PASSES * wanted / step + SAMPLE_PASSES * min(epoch, SAMPLE_CHARACTERS)
+        self.finishing_epochs = finishing / epoch
         return step
 
     def _core_share(self) -> float:

@@ -19,6 +19,7 @@ from amxsmall.text.tokens import LINE_BREAKS, Tokenizer, Tokens
 from amxsmall.text.unigram import UnigramTokenizer
 
 SCRATCH = "scratch"
+VOCABULARY_CHARACTERS = 1 << 24  # A vocabulary is fitted to an even sample of about so many, at most.
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,12 @@ def choose_start(
     A model of `task` keeps its head. `span_edges` has the offsets where each text's spans begin or end.
     """
     config = preset_named(preset or "small")
+    some = slice(None, None, 1 + sum(map(len, texts)) // VOCABULARY_CHARACTERS)
     if start == SCRATCH or (start is None and preset not in (None, "small")):
         walls = span_edges or [()] * len(texts)
-        learnt = train_bpe_between(texts, walls, config.vocabulary_size, fold_case=config.token_features)
+        learnt = train_bpe_between(
+            texts[some], walls[some], config.vocabulary_size, fold_case=config.token_features
+        )
         config = replace(config, vocabulary_size=learnt.vocabulary_size)
         return Start(config, learnt, initial_weights(config, np.random.default_rng(seed)), False)
     start = folder.SHIPPED / default_start(texts) if start is None else start
@@ -70,7 +74,7 @@ def choose_start(
         weights[LINE_BREAK] = stored.weights.get(LINE_BREAK, np.zeros(stored.config.width, np.float32))
     tokenizer = stored.tokenizer
     if span_edges and isinstance(tokenizer, UnigramTokenizer):  # Its pieces can hold a name and a particle.
-        tokenizer = tokenizer.between(texts, span_edges)
+        tokenizer = tokenizer.between(texts[some], span_edges[some])
     return Start(stored.config, tokenizer, weights, True, name)
 
 
