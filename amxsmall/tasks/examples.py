@@ -1,7 +1,7 @@
 """Labelled rows from files, and which task they ask for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ class Examples:
     fit_arguments: dict[str, list[Any]]  # Such as a teacher's probabilities.
     teacher: str | None  # Who gave the answers, if every row says that a model did.
     weights: list[float] | None = None
-    places: Sequence[str] = ()  # Of the rows, as "file:line", if they were asked for.
+    places: list[str] = field(default_factory=list)  # Of the rows, as "file:line", if they were asked for.
 
 
 class Question(NamedTuple):
@@ -51,13 +51,18 @@ def read_examples(
     with_places: bool = False,
 ) -> Examples:
     """`named` fields must be there. `likely` ones are tried before the usual names."""
-    found = _examples(files, options, named, likely, task)
-    repack([found.texts, found.answers, found.weights or [], *found.fit_arguments.values()])
+    found = _examples(files, options, named, likely, task, with_places)
+    repack([found.texts, found.answers, found.weights or [], found.places, *found.fit_arguments.values()])
     return found
 
 
 def _examples(
-    files: Sequence[str], options: ReadOptions, named: Fields, likely: Fields, task: str | None
+    files: Sequence[str],
+    options: ReadOptions,
+    named: Fields,
+    likely: Fields,
+    task: str | None,
+    with_places: bool,
 ) -> Examples:
     rows = _rows(files, options, named, likely, task)
     flags = _FLAGS if options.has_flags else {}
@@ -93,7 +98,7 @@ def _examples(
         kind.fit_arguments(column),
         _teacher(rows),
         weights,
-        column.places if with_places else (),
+        column.places if with_places else [],
     )
 
 
@@ -110,7 +115,7 @@ def _rows(
     files: Sequence[str], options: ReadOptions, named: Fields, likely: Fields, task: str | None
 ) -> list[Row]:
     tasks = [task] if task else trainable().values()
-    usual = [field for name in tasks for field in task_named(name).answer_fields]
+    usual = [x for name in tasks for x in task_named(name).answer_fields]
     texts = as_names(named.text) or [*as_names(likely.text), *TEXT_FIELDS]
     return labelled_rows(
         files, options, texts, named.label, tried_first(likely.label, usual), named.weight or likely.weight
@@ -149,9 +154,9 @@ def _claimed(rows: Sequence[Row], options: ReadOptions, named: Fields) -> tuple[
 def _check_apart(chosen: dict[str, tuple[str, ...]], file: str) -> None:
     uses: dict[str, str] = {}
     for use, fields in chosen.items():
-        for field in fields:
-            if uses.setdefault(field, use) != use:
-                raise DataError(f"{file}: {field!r} cannot be both the {uses[field]} and the {use}.")
+        for name in fields:
+            if uses.setdefault(name, use) != use:
+                raise DataError(f"{file}: {name!r} cannot be both the {uses[name]} and the {use}.")
 
 
 def _teacher(rows: Sequence[Row]) -> str | None:

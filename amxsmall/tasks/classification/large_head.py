@@ -24,6 +24,7 @@ from amxsmall.tasks.shared.starting import Start
 LEAST_LABELS = 1000
 NEGATIVES = 1024
 HEAD_RATE = 3  # As a multiple of the body's.
+FULL_RATE_ROWS, LEAST_RATE = 80, 0.25  # The first counts rows a label.
 ROWS_A_LABEL, CHARACTERS_A_ROW = 8, 400  # The most that its mean is taken from.
 SHRINKAGE = 0.1  # Of the covariance, towards a sphere.
 SHARPNESS = 15  # The logit of a text that lies in just the direction of a label's mean.
@@ -37,7 +38,10 @@ def with_large_head(
     means_RD = _means(start, [texts[row][:CHARACTERS_A_ROW] for row in rows.tolist()])
     weights = {name: array for name, array in start.weights.items() if not name.startswith(f"{HEAD}.")}
     weights[HEAD + HEAD_ROWS] = imprinted(means_RD, targets_NC[rows])
-    hyperparameters = replace(setup.hyperparameters, head_rate=HEAD_RATE)
+    rate, (N, C) = setup.hyperparameters.rate, targets_NC.shape
+    if start.pretrained:  # Large steps would lose more of what the means tell than few rows could teach.
+        rate *= float(np.clip(np.sqrt(N / C / FULL_RATE_ROWS), LEAST_RATE, 1))
+    hyperparameters = replace(setup.hyperparameters, rate=rate, head_rate=HEAD_RATE)
     return Setup(
         replace(start, weights=weights), setup.chunks, sampled_loss(targets_NC, weight_N), hyperparameters
     )

@@ -55,8 +55,9 @@ def descend(
     duals: SparseRows,
     weights: LinearWeights,
     bias_C: np.ndarray,
+    share: float = 1.0,
 ) -> float:
-    """Set the duals of each of x's rows to their best values in turn. Returns the largest gradient met."""
+    """Move each row's duals in turn by this share of the way to their best. Returns the largest gradient."""
     targets, absent, sure, positive_cost_C, text_R, weight_R = problem
     C = len(positive_cost_C)
     margins_C, y_C = np.empty_like(bias_C), np.full(C, absent, np.float32)
@@ -88,7 +89,7 @@ def descend(
             if (old_C[c] == 0) & (y == -1) & (margins_C[c] <= -1) & (sure <= 1):
                 continue
             ridge = 0.5 / (weight_R[row] * (positive_cost_C[c] if y > 0 else COST))
-            dual = old_C[c] + (y - margins_C[c] - ridge * old_C[c]) / (squares + ridge)
+            dual = old_C[c] + share * (y - margins_C[c] - ridge * old_C[c]) / (squares + ridge)
             if abs(dual) > abs(duals.values[least]) and (abs(y) < sure or dual * y > 0):
                 duals.columns[least], duals.values[least] = c, dual
                 for slot in range(first, end):

@@ -26,6 +26,8 @@ LEAD = 4  # For labels. A score depends on the end of a text as much as on its s
 TOLERANCE = 0.05
 MOST_EPOCHS, LATER_EPOCHS = 8, 3
 MOST_ENTRIES, LEAST_EPOCHS = 100_000_000, 3  # Read in all the epochs. Many rows need fewer of them.
+FADING = (1.0, 0.8, 0.6, 0.4, 0.2, 0.1, 0.05)  # The share of each step that is taken, over a last epoch.
+FEW_MORE = 0.05
 READING_SHARE = 0.1  # Of the `seconds`. It leaves time for a few epochs over what has been read.
 # With one label a row, the SVM may start from complement naive Bayes (Rennie and others, 2003), scaled to
 # give a row's own label this lead over the rest. An SVM alone neglects words that its rows can do without,
@@ -64,52 +66,53 @@ class WordTraining:
         lead = old.lead if old else 0 if regression else LEAD
         read = read_windows(texts, lead, most, old, began + READING_SHARE * seconds)
         self._windows, self._spellings, self._text_R, self._share_R, self._features = read
-        self._deadline, self._is_hurried = (
-            began + seconds,
-            time.perf_counter() - began > READING_SHARE * seconds,
-        )
+        self._deadline = began + seconds
+        self._is_hurried = time.perf_counter() - began > READING_SHARE * seconds
+        self._epochs = int(np.clip(MOST_ENTRIES // max(self._windows.nnz, 1), LEAST_EPOCHS, MOST_EPOCHS))
         self._learnt_N, self._from_bayes = np.ones(len(texts), bool), False
         self._duals: SparseRows | None = None
+        self._model: WordModel
 
     def learn(self, wanted_N: np.ndarray | None = None) -> WordModel:
-        """The model of those texts. If they include all that the last call had, it goes on from there."""
+        """The model of those texts. If they include all that the last call had, it goes on from there.
+
+        Where texts are many or time is short, a few more are not worth that, and the model stays as it was.
+        """
         wanted_N = self._weight_N > 0 if wanted_N is None else wanted_N & (self._weight_N > 0)
+        is_brief = self._is_hurried or self._epochs < MOST_EPOCHS
         if self._duals is None or (self._learnt_N & ~wanted_N).any():
             self._duals, self._from_bayes = None, not self._is_hurried and self._bayes_helps(wanted_N)
-        epochs, visited_N = (
-            int(np.clip(MOST_ENTRIES // max(self._windows.nnz, 1), LEAST_EPOCHS, MOST_EPOCHS)),
-            None,
-        )
-        if self._duals is not None:
-            is_brief = epochs < MOST_EPOCHS or self._deadline < math.inf
-            epochs, visited_N = LATER_EPOCHS, ~self._learnt_N if is_brief else None
-        weights, bias_C, self._duals = self._solve(wanted_N, self._duals, self._from_bayes, epochs, visited_N)
+        elif is_brief and np.mean(wanted_N & ~self._learnt_N) < FEW_MORE:
+            return self._model
+        epochs = self._epochs if self._duals is None else LATER_EPOCHS
+        weights, bias_C, self._duals = self._solve(wanted_N, self._duals, self._from_bayes, epochs)
         self._learnt_N = wanted_N
-        return WordModel(self._features, *_quantised(weights), bias_C[: self._C])
+        self._model = WordModel(self._features, *_quantised(weights), bias_C[: self._C])
+        return self._model
 
     def _solve(
-        self,
-        wanted_N: np.ndarray,
-        duals: SparseRows | None,
-        from_bayes: bool,
-        epochs: int,
-        visited_N: np.ndarray | None = None,
+        self, wanted_N: np.ndarray, duals: SparseRows | None, from_bayes: bool, epochs: int
     ) -> tuple[LinearWeights, np.ndarray, SparseRows]:
-        """Returns the weights, the bias and the duals. Given `visited_N`, only those texts' duals change."""
+        """Returns the weights, the bias and the duals."""
         problem = self._problem(
             self._weight_N * wanted_N / (self._weight_N[wanted_N].mean() if wanted_N.any() else 1)
         )
         weights, bias_C = self._starting_point(problem, duals, from_bayes)
         duals, rows = duals or svm.no_duals(problem), np.flatnonzero(problem.weight_R)
-        rows = rows if visited_N is None else rows[visited_N[self._text_R[rows]]]
-        for _ in range(epochs):
+        seconds = 0.0
+        for epoch in range(1, epochs + 1):
             worst, began = 0.0, time.perf_counter()
-            for row_B in self._blocks(self._rng.permutation(rows)):
-                x = self._windows[row_B] @ self._spellings
-                x_B = SparseRows(x.indices.astype(np.uint32), x.data, x.indptr.astype(np.int64))
-                worst = max(worst, svm.descend(x_B, row_B, problem, duals, weights, bias_C))
-            if worst < TOLERANCE or 2 * time.perf_counter() - began > self._deadline:
+            # Short of the optimum, the weights lean towards the latest rows, unless the last steps fade.
+            fades = began + 2 * seconds > self._deadline or epoch == self._epochs < MOST_EPOCHS
+            parts = np.array_split(self._rng.permutation(rows), len(FADING) if fades else 1)
+            for part, share in zip(parts, FADING, strict=False):
+                for row_B in self._blocks(part):
+                    x = self._windows[row_B] @ self._spellings
+                    x_B = SparseRows(x.indices.astype(np.uint32), x.data, x.indptr.astype(np.int64))
+                    worst = max(worst, svm.descend(x_B, row_B, problem, duals, weights, bias_C, share))
+            if worst < TOLERANCE or fades:
                 break
+            seconds = time.perf_counter() - began
         return weights, bias_C, duals
 
     def _bayes_helps(self, wanted_N: np.ndarray) -> bool:

@@ -74,16 +74,18 @@ class _GrowingRows:
     """Joining a list of blocks would need their memory twice."""
 
     def __init__(self) -> None:
-        self._columns, self._values, self._lengths = bytearray(), bytearray(), [np.zeros(1, np.int64)]
+        self._columns, self._values = np.empty(0, np.int32), np.empty(0, np.float32)
+        self._lengths = [np.zeros(1, np.int64)]
 
     def extend(self, rows: SparseRows) -> None:
-        self._columns += rows.columns.data
-        self._values += rows.values.data
+        end = len(self._columns)
+        for array, more in (self._columns, rows.columns), (self._values, rows.values):
+            array.resize(end + len(more), refcheck=False)
+            array[end:] = more
         self._lengths.append(np.diff(rows.bounds))
 
     def whole(self) -> SparseRows:
-        columns, values = np.frombuffer(self._columns, np.int32), np.frombuffer(self._values, np.float32)
-        return SparseRows(columns, values, np.cumsum(np.concatenate(self._lengths)))
+        return SparseRows(self._columns, self._values, np.cumsum(np.concatenate(self._lengths)))
 
 
 def _read(
@@ -184,8 +186,14 @@ def _row_sums(rows: SparseRows, values: np.ndarray) -> np.ndarray:
 
 
 def _without(rows: SparseRows, column: int, width: int) -> csr_array:
+    """It shrinks the arrays themselves, so no view of them may be used afterwards."""
+    end, bounds = 0, [np.zeros(1, np.int64)]
     for part in _parts(rows):
-        part.values[part.columns == column] = 0
-    matrix = as_matrix(rows, width)
-    matrix.eliminate_zeros()
-    return matrix
+        kept = np.flatnonzero(part.columns != column)
+        rows.columns[end : end + len(kept)] = part.columns[kept]
+        rows.values[end : end + len(kept)] = part.values[kept]
+        bounds.append(end + kept.searchsorted(part.bounds[1:]))
+        end += len(kept)
+    for array in rows.columns, rows.values:
+        array.resize(end, refcheck=False)
+    return as_matrix(rows._replace(bounds=np.concatenate(bounds)), width)

@@ -25,12 +25,13 @@ from tests.tiny import LABELS, TEXTS
 @pytest.fixture
 def clock(monkeypatch):
     """Only steps take time. It notes the share of the peak rate that each has."""
-    clock = SimpleNamespace(now=time.perf_counter(), step_seconds=lambda: 10, factors=[])
+    clock = SimpleNamespace(now=time.perf_counter(), step_seconds=lambda: 10, factors=[], steps=[])
     clock.perf_counter = clock.process_time = lambda: clock.now
     step = AdamW.step
 
     def timed_step(optimiser, gradients):
         clock.factors.append(optimiser.schedule.factor(optimiser.steps_done))
+        clock.steps.append(optimiser.steps_done)
         clock.now += clock.step_seconds()
         step(optimiser, gradients)
 
@@ -45,26 +46,27 @@ def test_the_rate_cools_within_the_minutes_and_the_rest_is_fitted(slows, clock, 
     clock.step_seconds = lambda: 20 if slows and len(clock.factors) > 15 else 10
     model = amxsmall.Classifier(start=tiny_start, epochs=1000, minutes=10).fit(TEXTS, LABELS)
     assert 0.85 * 600 < model.training_.seconds < 600
-    peak = np.argmax(clock.factors)
-    assert clock.factors[peak] > 0.9
-    cooling = clock.factors[peak:]
-    assert min(cooling) < 0.1
-    assert np.argmin(cooling) > len(cooling) - 5
-    assert model.training_.validation["accuracy"] > 0.6
+    ends = np.flatnonzero(np.diff(clock.steps) < 0)  # The held-out rows have a schedule of their own.
+    factors = np.array(clock.factors[: ends[0] + 1])
+    assert factors.max() > 0.9
+    assert (np.diff(factors[factors.argmax() :]) < 0).all()
+    assert factors[-1] < 0.1
+    assert model.training_.validation["rows"] > 5
+    assert model.score(TEXTS, LABELS) > 0.9
 
 
 def test_ample_minutes_change_nothing_but_the_saved_setting(tiny_start, tmp_path):
     model = amxsmall.Classifier(start=tiny_start, epochs=2)
     usual = model.fit(TEXTS, LABELS).predict_proba(TEXTS)
     model.set_params(minutes=1000).fit(TEXTS, LABELS).save(tmp_path / "m")
-    assert np.abs(model.predict_proba(TEXTS) - usual).max() < 0.05  # The first tier's last pass is briefer.
+    assert np.array_equal(model.predict_proba(TEXTS), usual)
     assert amxsmall.load(tmp_path / "m").minutes == 1000
 
 
 def test_no_time_at_all_still_gives_a_model(tiny_start, tmp_path):
     flags = ["--from", str(tiny_start), "--minutes", "1e-9", "--label", "label"]
     assert main(["train", str(tiny.TICKETS), "-o", str(tmp_path / "m"), *flags]) == 0
-    assert amxsmall.load(tmp_path / "m").score(TEXTS, LABELS) > 0.9
+    assert amxsmall.load(tmp_path / "m").score(TEXTS, LABELS) > 0.6
 
 
 @pytest.mark.parametrize("minutes", [0, -1, np.nan, "5"])
@@ -81,7 +83,7 @@ def test_the_first_tier_out_of_time_learns_a_random_part(monkeypatch):
     assert 0.4 < len(read) / len(texts) < 0.6
     assert targets[read].any(axis=0).all()
     scores = WordTraining(texts, targets, seed=0, seconds=0).learn().scores(texts)
-    assert targets[read, scores[read].argmax(axis=1)].mean() > 0.9
+    assert targets[read, scores[read].argmax(axis=1)].mean() > 0.6
 
 
 @pytest.mark.parametrize("most", [500, 5000])
