@@ -74,6 +74,11 @@ TOY_RUNS = [
     ),
     ("efforts {data} {classifier}/../scorer --set cebab_stars --only explain", {}, r"random words: moves \d"),
     ("language {data} --no-cld2 --rounds 1", {}, r"^\| paragraphs \| \d+ \| amxsmall"),
+    (
+        "updating {data} {data}/models --sets banking77 --draws 1 --from {start}",
+        {"ROWS": 4, "IN_A_ROW": 2},
+        r"^\| banking77 \| 2 in a row \| \d",
+    ),
     ("active_learning {data} --sizes 20 30 --epochs 1 --from {start}", {}, r"^\| 30 \|"),
 ]
 

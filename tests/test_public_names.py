@@ -33,7 +33,7 @@ METHODS = [
 # `...` stands for a default that is not a plain value.
 PUBLIC = {
     "amxsmall": {
-        f"Classifier(*, {SETTINGS}, cascade=True, effort='default')": [
+        f"Classifier(*, {SETTINGS}, cascade=True, effort='default', update=None)": [
             *METHODS,
             "fit(X, y, *, validation=None, probabilities=None, sample_weight=None, checkpoint=None)",
             *(
@@ -46,7 +46,7 @@ PUBLIC = {
                 "classes_",
             ),
         ],
-        f"Extractor(*, {SETTINGS}, labels=None, patterns=None)": [
+        f"Extractor(*, {SETTINGS}, labels=None, patterns=None, update=None)": [
             FIT,
             *METHODS,
             "predict(X)",
@@ -74,7 +74,7 @@ PUBLIC = {
             "save(path)",
             "task",
         ],
-        f"Scorer(*, {SETTINGS}, cascade=True, effort='default')": [
+        f"Scorer(*, {SETTINGS}, cascade=True, effort='default', update=None)": [
             FIT,
             *METHODS,
             *("predict(X)", "explain(X)", "novelty(X)", "suspects(X, y)"),

@@ -10,6 +10,7 @@ from amxsmall.cli.reading import add_label_arguments, add_reading_arguments, rea
 from amxsmall.cli.report import Report
 from amxsmall.cli.scores import describe, describe_efforts, with_agreement
 from amxsmall.cli.tables import paragraphs
+from amxsmall.cli.updating import describe_coverage, describe_update, keep_settings, wants_update
 from amxsmall.cli.values import count, fraction, positive
 from amxsmall.errors import DataError, UsageError
 from amxsmall.model.config import PRESETS
@@ -21,9 +22,9 @@ if TYPE_CHECKING:
 # The flags that are settings of a model. A task need not have them all.
 SETTINGS = (
     "start", "preset", "epochs", "minutes", "learning_rate", "seed", "threads", "training_precision",
-    "false_answers",
+    "false_answers", "update",
 )  # fmt: skip
-_ONLY_FOR = {"false_answers": "questions"}
+_ONLY_FOR = {"false_answers": "questions", "update": "labels, scores and spans"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,6 +45,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("training")
     add = group.add_argument
     add_shared(group, "--from", unset="base, multilingual or qa, by the rows; scratch is random weights")
+    add(
+        "--update",
+        action=argparse.BooleanOptionalAction,
+        help="keep the labels and answers of --from, or only its network (default: by the rows)",
+    )
     add("--preset", choices=PRESETS, help="the network; all but small start from scratch (default: small)")
     add("--epochs", type=count, metavar="N", help="the most passes (default: by the amount of text)")
     add(
@@ -66,7 +72,7 @@ def execute(args: argparse.Namespace) -> Report:
     from amxsmall.model.folder import check_destination
     from amxsmall.recipes.work import work_beside
     from amxsmall.tasks.examples import read_examples
-    from amxsmall.tasks.loading import task_named
+    from amxsmall.tasks.loading import load, task_named
     from amxsmall.tasks.shared.resuming import FitJob
     from amxsmall.tasks.shared.task import Fields
 
@@ -74,17 +80,21 @@ def execute(args: argparse.Namespace) -> Report:
     if lists_suspects := args.suspects is not None:
         check_suspects_file(args.suspects, [*args.files, *(args.validation or ())], args.output)
     options, named = read_options(args), Fields(args.text, args.label, args.question_field)
+    likely, task_name = Fields(), trainable().get(args.task)
+    if args.update and args.start and hasattr(earlier := load(args.start), "update"):
+        likely, task_name = task_named(earlier.task).saved_fields(earlier), task_name or earlier.task
     examples = read_examples(
         args.files,
         options,
         replace(named, weight=args.weight),
-        Fields(),
-        trainable().get(args.task),
+        likely,
+        task_name,
         with_places=lists_suspects,
     )
     task, fields = task_named(examples.task), examples.fields
     if args.question_field and not fields.question:
         raise UsageError(f"--question-field is for questions, and these rows are for {examples.task}.")
+    args.update = wants_update(args, examples)
     model = _untrained(task, args)
     model.text_field, model.label_field, model.question_field = fields.text, fields.label, fields.question
     validation, teacher = None, examples.teacher
@@ -104,6 +114,8 @@ def execute(args: argparse.Namespace) -> Report:
         )
     except DataError as error:
         raise DataError(f"{', '.join(args.files)}: {error}") from None
+    if model.training_.update:
+        keep_settings(model)
     model.save(args.output)
     job.finish()
 
@@ -137,6 +149,10 @@ def _describe(task: "Task", figures: dict[str, Any]) -> str:
         validation = f"Validation, {describe(task, scores, after_training=True)}"
     else:
         validation = "There were too few rows to hold any out, so there is no score and no calibration."
+    if figures["update"]:
+        speed = describe_update(task, figures)
+        unscored = "There were too few rows to hold any out, so there is no score."
+        validation = describe_coverage(figures["update"]) + validation if scores else unscored
     efforts = [describe_efforts(figures["efforts"])] if figures["efforts"] else []
     saved = f"Saved in {figures['model']}."
     if "suspects" in figures:

@@ -36,7 +36,7 @@ COMMANDS = {
         --preset=small|paper|small-moe|paper-moe --epochs=N --minutes=N --learning-rate=RATE --seed=N
         --threads=N
         --training-precision=fp32|bf16 --false-answers=SHARE --task=labels|spans|score|answers
-        --suspects=FILE
+        --suspects=FILE --update/--no-update
     """,
     "eval": f"MODEL FILE... {FIELDS} {READING} {PREDICTING} --labels=NAMES",
     "run": f"""

@@ -14,11 +14,12 @@ from amxsmall.model.chunks import ChunkBatch, Chunks
 from amxsmall.model.folder import Location, Stored
 from amxsmall.model.network import Network
 from amxsmall.model.weights import Arrays, new_head
-from amxsmall.tasks.classification.labels import Labels, is_matrix, label_rows
+from amxsmall.tasks.classification.labels import SMOOTHING, Labels, is_matrix, label_rows
 from amxsmall.tasks.classification.large_head import LEAST_LABELS, with_large_head
 from amxsmall.tasks.classification.predictor import LabelPredictor
 from amxsmall.tasks.classification.soft_labels import soft_targets
 from amxsmall.tasks.classification.stacking import LabelStacking, ValidationScores, row_blocks
+from amxsmall.tasks.classification.update import LabelUpdate
 from amxsmall.tasks.lexical.training import WordTraining
 from amxsmall.tasks.shared.annotation import Effort
 from amxsmall.tasks.shared.arguments import as_texts, check_varied
@@ -38,7 +39,6 @@ NEW = replace(PRETRAINED, rate=2e-3, embedding_rate=10, channel_dropout=0.15, bu
 # With many rows, and many for each label, fewer and larger steps score as well.
 PLENTIFUL = replace(PRETRAINED, rate=4e-3, budget=2100, batch_examples=64)
 PLENTIFUL_ROWS, PLENTIFUL_ROWS_A_LABEL = 6000, 50
-SMOOTHING = 0.1
 MOST_EMPHASIS = 4  # On the rows of a rare label.
 
 
@@ -55,6 +55,7 @@ class Classifier(FineTuned[LabelPredictor]):
 
     cascade: bool = True
     effort: Effort = "default"
+    update: bool | None = None  # Whether `start` is a model to update. None lets the rows decide.
 
     def fit(
         self,
@@ -131,8 +132,13 @@ class Classifier(FineTuned[LabelPredictor]):
     def _probabilities(self, X: Any) -> Iterator[np.ndarray]:
         return (block.p_NC for _, block in self._fitted().in_blocks(as_texts(X), self._options()))
 
-    def _objective(self, X: Any, y: Any, probabilities: Any = None) -> "LabelObjective":
-        return LabelObjective(X, y, probabilities)
+    def _objective(
+        self, X: Any, y: Any, probabilities: Any = None, update: LabelUpdate | None = None
+    ) -> "LabelObjective":
+        return LabelObjective(X, y, probabilities, update)
+
+    def _update(self, earlier: LabelPredictor, name: str, X: Any, y: Any) -> LabelUpdate:
+        return LabelUpdate(earlier, name, X, y)
 
     def _labelled(self, X: Any, y: Any) -> Labelled:
         return labelled(X, y, self._fitted().labels)
@@ -141,19 +147,22 @@ class Classifier(FineTuned[LabelPredictor]):
 class LabelObjective(Objective[LabelPredictor]):
     has_first_tier = True
 
-    def __init__(self, X: Any, y: Any, probabilities: Any) -> None:
+    def __init__(self, X: Any, y: Any, probabilities: Any, update: LabelUpdate | None = None) -> None:
         texts = as_texts(X)
         answers = label_rows(y, "labels", texts)
-        self._labels = labels = Labels.of(answers, is_matrix(y))
+        self._labels = labels = update.labels if update else Labels.of(answers, is_matrix(y))
         self.rows = Labelled(texts, labels.sets(answers, is_matrix(y)))
-        if len(set(self.rows.answers)) < 2:
+        if len(set(self.rows.answers)) < 2 and not update:
             raise DataError("Every row has the same labels. A classifier needs rows of at least two kinds.")
-        check_varied(texts)
+        if not update:
+            check_varied(texts)
         self._given_NC = labels.sparse_targets(self.rows.answers)
         self._targets_NC = self._given_NC  # Of bool, or with a teacher's probabilities, of float32.
         if probabilities is not None:
             self._targets_NC = soft_targets(labels, self._given_NC, probabilities)
-        self._stacking = LabelStacking()
+        self.update, self._stacking = update, update.earlier.stacking if update else LabelStacking()
+        if update:
+            update.targets_NC = self._targets_NC
         self._word_training: WordTraining | None = None
 
     def held_out(self, seed: int) -> np.ndarray:
@@ -171,7 +180,7 @@ class LabelObjective(Objective[LabelPredictor]):
 
     def set_up(self, start: Location | None, preset: str | None, seed: int) -> Setup:
         body = choose_start(start, preset, self.rows.inputs, seed)
-        body.weights.update(self._head(body.config.width, seed))
+        body.weights.update(self.update.head() if self.update else self._head(body.config.width, seed))
         self._tokenizer = body.tokenizer
         self._check_chunks = Chunks(body.tokenizer.encode(self.validation.inputs), body.tokenizer.start_id)
         self._check_NC = self._labels.sparse_targets(self.validation.answers)
@@ -180,7 +189,9 @@ class LabelObjective(Objective[LabelPredictor]):
         )
         if len(self._labels.names) < LEAST_LABELS or self._labels.multi_label:
             return setup
-        return with_large_head(setup, self.rows.inputs, self._targets_NC, self._emphasis()[1], self.held_N)
+        return with_large_head(
+            setup, self.rows.inputs, self._targets_NC, self._emphasis()[1], self.held_N, bool(self.update)
+        )
 
     def validate(self, network: Network) -> tuple[float, int]:
         labels, true_NC = self._labels, self._check_NC
@@ -196,6 +207,7 @@ class LabelObjective(Objective[LabelPredictor]):
             self._targets_NC,
             seed=seed,
             weight_N=self.weight_N,
+            start=self.update and self.update.first_tier_start(),
             seconds=self.first_tier_seconds,
         )
         self._words = self._word_training.learn(wanted_N)

@@ -17,6 +17,7 @@ from amxsmall.tasks.shared.arguments import as_answers
 from amxsmall.tasks.shared.spellings import respellings
 
 _SPARSE_TYPES = "?fd" + np.typecodes["AllInteger"]
+SMOOTHING = 0.1  # The share of a row's target that is spread over all labels, where it has one.
 _SEVERAL = (list, tuple, set, frozenset, np.ndarray)
 
 

@@ -31,13 +31,22 @@ SHARPNESS = 15  # The logit of a text that lies in just the direction of a label
 
 
 def with_large_head(
-    setup: Setup, texts: Sequence[str], targets_NC: csr_array, weight_N: np.ndarray, held_N: np.ndarray
+    setup: Setup,
+    texts: Sequence[str],
+    targets_NC: csr_array,
+    weight_N: np.ndarray,
+    held_N: np.ndarray,
+    is_trained: bool = False,
 ) -> Setup:
     """For one label a row. `weight_N` weighs the rows' losses, and `held_N` marks those not to learn from."""
     start, rows = setup.start, _some_of_each(targets_NC, np.flatnonzero(~held_N))
-    means_RD = _means(start, [texts[row][:CHARACTERS_A_ROW] for row in rows.tolist()])
     weights = {name: array for name, array in start.weights.items() if not name.startswith(f"{HEAD}.")}
-    weights[HEAD + HEAD_ROWS] = imprinted(means_RD, targets_NC[rows])
+    if is_trained:  # An update goes on from the head that it has.
+        head_DC = np.vstack([start.weights[f"{HEAD}.matrix"], start.weights[f"{HEAD}.bias"]])
+        weights[HEAD + HEAD_ROWS] = np.ascontiguousarray(head_DC.T)
+    else:
+        means_RD = _means(start, [texts[row][:CHARACTERS_A_ROW] for row in rows.tolist()])
+        weights[HEAD + HEAD_ROWS] = imprinted(means_RD, targets_NC[rows])
     rate, (N, C) = setup.hyperparameters.rate, targets_NC.shape
     if start.pretrained:  # Large steps would lose more of what the means tell than few rows could teach.
         rate *= float(np.clip(np.sqrt(N / C / FULL_RATE_ROWS), LEAST_RATE, 1))

@@ -19,6 +19,7 @@ from amxsmall.tasks.extraction.predictor import SpanPredictor, tag_scores
 from amxsmall.tasks.extraction.span_finder import SpanFinder, TagScores
 from amxsmall.tasks.extraction.spans import Span, doubted_spans, respelt_spans, trimmed_spans
 from amxsmall.tasks.extraction.tagging import Tagging
+from amxsmall.tasks.extraction.update import SpanUpdate
 from amxsmall.tasks.shared.annotation import chosen_labels, labelled_patterns
 from amxsmall.tasks.shared.arguments import as_answers, as_texts
 from amxsmall.tasks.shared.estimator import FineTuned
@@ -46,6 +47,7 @@ class Extractor(FineTuned[SpanPredictor]):
 
     labels: Sequence[str] | None = None  # Those to find, if not all.
     patterns: Mapping[str, str] | None = None  # Regular expressions by label, whose matches are spans too.
+    update: bool | None = None  # Whether `start` is a model to update. None lets the rows decide.
 
     @property
     def classes_(self) -> np.ndarray:
@@ -64,26 +66,32 @@ class Extractor(FineTuned[SpanPredictor]):
         """F1 over spans whose edges and label are all right."""
         return self.evaluate(X, y, sample_weight)["f1"]
 
-    def _objective(self, X: Any, y: Any) -> "SpanObjective":
-        objective = SpanObjective(X, y)
+    def _objective(self, X: Any, y: Any, update: SpanUpdate | None = None) -> "SpanObjective":
+        objective = SpanObjective(X, y, update)
         # Now, or a slip in `labels` would show only after the training.
         marked = {label for spans in objective.rows.answers for *_, label in spans}
+        marked.update(update.earlier.labels() if update else ())
         chosen_labels(self._options(), sorted(marked | dict(labelled_patterns(self.patterns)).keys()))
         return objective
+
+    def _update(self, earlier: SpanPredictor, name: str, X: Any, y: Any) -> SpanUpdate:
+        texts = as_texts(X)
+        return SpanUpdate(earlier, name, Labelled(texts, trimmed_spans(texts, as_answers(y, "spans", texts))))
 
     def _labelled(self, X: Any, y: Any) -> Labelled:
         return _labelled(X, y, self._fitted().labels(self.patterns))
 
 
 class SpanObjective(Objective[SpanPredictor]):
-    def __init__(self, X: Any, y: Any) -> None:
+    def __init__(self, X: Any, y: Any, update: SpanUpdate | None = None) -> None:
         texts = as_texts(X)
         marked = as_answers(y, "spans", texts)
-        self.rows = Labelled(texts, trimmed_spans(texts, marked))
+        self.rows = update.rows if update else Labelled(texts, trimmed_spans(texts, marked))
         if not any(self.rows.answers):
             raise DataError("No row has a span, so there is nothing to learn.")
         self._doubted = [tuple(doubted_spans(spans)) for spans in marked]
-        self._tagging, self._finder = Tagging.of(*self.rows), SpanFinder()
+        self.update, self._tagging = update, update.tagging if update else Tagging.of(*self.rows)
+        self._finder = update.earlier.finder if update else SpanFinder()
 
     def held_out(self, seed: int) -> np.ndarray:
         texts, spans = self.rows
@@ -99,7 +107,8 @@ class SpanObjective(Objective[SpanPredictor]):
         (texts, spans), tagging = self.rows, self._tagging
         edges = [tuple({at for span in row for at in span[:2]}) for row in spans]
         body = choose_start(start, preset, texts, seed, span_edges=edges)
-        body.weights.update(new_head(HEAD, body.config.width, tagging.tag_count, np.random.default_rng(seed)))
+        head = new_head(HEAD, body.config.width, tagging.tag_count, np.random.default_rng(seed))
+        body.weights.update(self.update.head() if self.update else head)
         self._tokenizer = body.tokenizer
         hyperparameters = PRETRAINED if body.pretrained else NEW
         if body.pretrained and unseen_word_rate(texts, spans) > MOST_UNSEEN_WORD_RATE:
@@ -121,7 +130,8 @@ class SpanObjective(Objective[SpanPredictor]):
         self._finder = SpanFinder.fit(self._tag_scores(network), self.validation.answers)
 
     def predictor(self, network: Stored) -> SpanPredictor:
-        return SpanPredictor.of(network, self._tagging, self._finder)
+        built_in = self.update.earlier.stored.details.get("built_in_patterns", ()) if self.update else ()
+        return SpanPredictor.of(network, self._tagging, self._finder, built_in)
 
     def _tag_scores(self, network: Network) -> TagScores:
         return tag_scores(network, self._tokenizer, self._tagging, self.validation.inputs)

@@ -100,6 +100,10 @@ class SpanPredictor(Predictor):
         found, _ = self._find(texts, options)
         return span_scores(texts, true, found, weight_N)
 
+    def tagged(self, texts: Sequence[str], precision: str = "int8") -> list[dict[Span, float]]:
+        """The network's own spans, with their confidences."""
+        return self._tag(texts, PredictionOptions(precision))[0]
+
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
         if options.top_k:
             raise UsageError("--top-k ranks a classifier's labels, and this model extracts spans.")

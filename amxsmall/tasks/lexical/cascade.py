@@ -46,7 +46,7 @@ class AmountRead(NamedTuple):
         return self._replace(tokens_N=np.where(tokens_N < 0, self.tokens_N, self.tokens_N.clip(0) + tokens_N))
 
 
-def stored_arrays(words: WordModel) -> Arrays:
+def stored_arrays(words: WordModel | NgramModel) -> Arrays:
     return {PREFIX + name: array for name, array in words.arrays().items()}
 
 
@@ -61,6 +61,10 @@ def first_tier_from(extras: Arrays) -> WordModel | NgramModel:
 class Cascade(Predictor):
     main_score: ClassVar[str]  # Of those that `evaluate` gives.
     _stacking: Any
+
+    @property
+    def stacking(self) -> Any:
+        return self._stacking
 
     def efforts(
         self,

@@ -11,10 +11,11 @@ from scipy.sparse import coo_array, csr_array, vstack
 from amxsmall.errors import DataError
 from amxsmall.model.chunks import batch_by_size, positions_within
 from amxsmall.tasks.lexical import svm
+from amxsmall.tasks.lexical.ngram_model import NgramModel
 from amxsmall.tasks.lexical.weights import MOST_LABELS, LinearWeights, dense, padded, sparse
 from amxsmall.tasks.lexical.windows import as_matrix, read_windows
 from amxsmall.tasks.lexical.word_model import WordModel
-from amxsmall.text.tfidf import SparseRows
+from amxsmall.text.tfidf import BLOCK_ROWS, SparseRows
 
 # The most that the saved arrays may take. A feature takes a byte a label, and its hash, IDF and scale.
 BYTE_BUDGET = 13_900_000
@@ -55,6 +56,7 @@ class WordTraining:
         regression: bool = False,
         start: tuple[WordModel, np.ndarray] | None = None,
         seconds: float = math.inf,
+        adds_features: bool = True,
     ) -> None:
         if targets.ndim != 2 or targets.shape[0] != len(texts):
             raise DataError(f"{len(texts)} texts need a row of targets each, not the shape {targets.shape}.")
@@ -64,7 +66,7 @@ class WordTraining:
         C, old, began = self._C, start[0].features if start else None, time.perf_counter()
         most = (BYTE_BUDGET - 5 * C - 16) // (C + 12) if C <= MOST_LABELS else SPARSE_FEATURES
         lead = old.lead if old else 0 if regression else LEAD
-        read = read_windows(texts, lead, most, old, began + READING_SHARE * seconds)
+        read = read_windows(texts, lead, most * adds_features, old, began + READING_SHARE * seconds)
         self._windows, self._spellings, self._text_R, self._share_R, self._features = read
         self._deadline = began + seconds
         self._is_hurried = time.perf_counter() - began > READING_SHARE * seconds
@@ -208,6 +210,35 @@ class WordTraining:
         kept_CF = vstack([_largest(abs(sums_CF), each) for _, sums_CF in self._sums(amounts_RC)], "csr")
         support = _largest(kept_CF.T.tocsr(), MOST_LABELS)
         return support if old_FC is None else support + abs(old_FC)
+
+
+def updated_ngrams(
+    model: NgramModel,
+    column_C: np.ndarray,
+    texts: Sequence[str],
+    targets: csr_array,
+    weight_N: np.ndarray,
+    seed: int,
+) -> NgramModel:
+    """What WordTraining does with a `start`, for a model of format 1. It gains labels, but no features."""
+    arrays, C, rng = model.arrays(), targets.shape[1], np.random.default_rng(seed)
+    weights_FC, bias_C = (
+        np.zeros((len(arrays["idf"]), padded(C)), np.float32),
+        np.full(padded(C), -1, np.float32),
+    )
+    weights_FC[:, column_C], bias_C[column_C] = arrays["weights"] * arrays["scales"][:, None], model.bias_C
+    listed = SparseRows(
+        targets.indices.astype(np.uint32), 2 * targets.data - 1, targets.indptr.astype(np.int64)
+    )
+    costs_C = svm.positive_costs(weight_N @ targets, weight_N.sum())
+    problem = svm.Problem(listed, -1.0, svm.SURE, costs_C, np.arange(len(texts)), weight_N.astype(np.float32))
+    duals, weights = svm.no_duals(problem), dense(weights_FC)
+    for _ in range(MOST_EPOCHS):
+        rows = rng.permutation(np.flatnonzero(problem.weight_R))
+        for block, x in enumerate(model.tfidf.vectors([texts[row] for row in rows])):
+            svm.descend(x, rows[block * BLOCK_ROWS :][:BLOCK_ROWS], problem, duals, weights, bias_C)
+    codes, scales_F = _quantised(weights)
+    return NgramModel(model.tfidf, codes.dense_FC[:, :C], scales_F, bias_C[:C])
 
 
 def _to_naive_bayes(sums_FC: np.ndarray, rows: float) -> None:

@@ -15,12 +15,11 @@ from scipy.sparse import csr_array, identity, vstack
 
 from amxsmall.kernels.jit import kernel
 from amxsmall.model.chunks import batch_by_size
-from amxsmall.tasks.lexical.word_model import Features
+from amxsmall.tasks.lexical.word_model import IDF_POWER, Features
 from amxsmall.text.bags import Vocabulary
 from amxsmall.text.tfidf import SparseRows
 from amxsmall.text.words import HASH_BITS
 
-IDF_POWER = 1.1
 VOCABULARY = 1 << 20
 ENTRIES_AT_ONCE = 1 << 20
 SAMPLE_CHARACTERS = 1 << 20  # Under a deadline the texts are read in random samples of this size.

@@ -28,6 +28,7 @@ from amxsmall.tasks.lexical.weights import (
 from amxsmall.text.bags import MOST_WORDS, OPENING, Bags, Vocabulary
 from amxsmall.text.tfidf import SparseRows, hash_table
 
+IDF_POWER = 1.1
 FORMAT = 2  # Format 1 is NgramModel's.
 CACHE_BYTES, MOST_CACHED_WORDS = 1 << 25, 1 << 18  # Of scores. A word takes 56 bytes more.
 SCORES_AT_ONCE = 1 << 18
@@ -86,6 +87,29 @@ class WordModel:
         self._idle.append(cache)
         scores_NC += self.bias_C
         return scores_NC
+
+    @property
+    def training_rows(self) -> int:
+        """The number of windows that it first learnt, which the IDF of unknown features gives away."""
+        return round(float(np.exp(self.features.idf_F[-1] ** (1 / IDF_POWER) - 1))) - 1
+
+    def row_shares(self, words: Sequence[str]) -> np.ndarray:
+        """About what share of those had each word: that of its rarest feature, or 0 if one is unknown."""
+        hashes_F, idf_F, _ = self.features
+        order, vocabulary = np.argsort(hashes_F), Vocabulary(2 * MOST_WORDS)
+        sorted_F, share_F = (
+            np.append(hashes_F[order], -1),
+            np.exp(1 - np.append(idf_F[order], 1) ** (1 / IDF_POWER)),
+        )
+        share_W = np.ones(len(words))
+        for bags in vocabulary.read(words, 0):
+            hashes_E, _, bounds = _spelt_out(bags)
+            vocabulary.forget()
+            at_E = sorted_F[:-1].searchsorted(hashes_E.view(np.int32))
+            np.minimum.at(
+                share_W, np.repeat(bags.text_B, np.diff(bounds)), share_F[at_E] * (sorted_F[at_E] == hashes_E)
+            )
+        return share_W
 
     def forget(self) -> None:
         """Empty the caches, for an honest timing."""

@@ -33,13 +33,13 @@ class ScorePredictor(Cascade):
         return cls(replace(network, extras=network.extras | stored_arrays(words), details=details))
 
     def _unpack(self, stored: Stored) -> None:
-        self._scale = Scale(**stored.details["scale"])
+        self.scale = Scale(**stored.details["scale"])
         self._stacking = read_detail(stored, "stacking", ScoreStacking)
         self._unpack_first_tier(stored, 1, "the n-grams give more than one score")
 
     def predictions(self, texts: Sequence[str], options: PredictionOptions) -> Predictions:
         stacking, effort = self._stacking, options.chosen_effort
-        cutoffs_K = self._scale.standard(options.cutoffs if effort == "default" else ())
+        cutoffs_K = self.scale.standard(options.cutoffs if effort == "default" else ())
         ngrams_N = self.first_tier.scores(texts)[:, 0].astype(float)
         standard_N = stacking.alone(ngrams_N)
         near_N = ~stacking.skips(standard_N, cutoffs_K) & (effort != "low")
@@ -54,7 +54,7 @@ class ScorePredictor(Cascade):
 
         may_stop = len(cutoffs_K) and stacking.sureness is not None
         amount_read = self._read_hard(texts, near_N, options, take, is_sure if may_stop else None)
-        return Predictions(self._scale.original(standard_N), amount_read)
+        return Predictions(self.scale.original(standard_N), amount_read)
 
     def evaluate(
         self,
@@ -68,9 +68,9 @@ class ScorePredictor(Cascade):
     def figures(self) -> dict[str, Any]:
         margin = self._stacking.margin
         return {
-            "score_mean": float(f"{self._scale.mean:.4g}"),
-            "score_spread": float(f"{self._scale.spread:.4g}"),
-            "cascade_margin": None if margin is None else float(f"{margin * self._scale.spread:.4g}"),
+            "score_mean": float(f"{self.scale.mean:.4g}"),
+            "score_spread": float(f"{self.scale.spread:.4g}"),
+            "cascade_margin": None if margin is None else float(f"{margin * self.scale.spread:.4g}"),
         } | super().figures()
 
     def output_fields(self, options: PredictionOptions) -> dict[str, FieldKind]:
@@ -84,7 +84,7 @@ class ScorePredictor(Cascade):
             columns["novelty"], amount_read = novelty_N.tolist(), amount_read.plus(tokens_N)
         if options.explain:
             columns["explanation"] = [
-                self._explanation(text, read, np.array([self._scale.spread]), options, signed=True)
+                self._explanation(text, read, np.array([self.scale.spread]), options, signed=True)
                 for text, read in zip(texts, amount_read.characters_N, strict=True)
             ]
         return Annotations(columns, amount_read.tokens, amount_read.skipped_network)

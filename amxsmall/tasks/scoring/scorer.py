@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from amxsmall.autograd import Tensor
 from amxsmall.errors import DataError
@@ -18,6 +19,7 @@ from amxsmall.tasks.lexical.training import WordTraining
 from amxsmall.tasks.scoring.predictor import ScorePredictor
 from amxsmall.tasks.scoring.scores import pearson
 from amxsmall.tasks.scoring.stacking import Scale, ScoreStacking
+from amxsmall.tasks.scoring.update import ScoreUpdate
 from amxsmall.tasks.shared.annotation import Effort
 from amxsmall.tasks.shared.arguments import as_answers, as_texts, check_varied
 from amxsmall.tasks.shared.estimator import FineTuned
@@ -48,6 +50,7 @@ class Scorer(FineTuned[ScorePredictor]):
 
     cascade: bool = True
     effort: Effort = "default"
+    update: bool | None = None  # Whether `start` is a model to update. None lets the rows decide.
 
     def predict(self, X: Any) -> np.ndarray:
         """Unless `effort` is low the network reads every text: only a run that filters can skip some."""
@@ -92,8 +95,11 @@ class Scorer(FineTuned[ScorePredictor]):
         tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         return tags
 
-    def _objective(self, X: Any, y: Any) -> "ScoreObjective":
-        return ScoreObjective(X, y)
+    def _objective(self, X: Any, y: Any, update: ScoreUpdate | None = None) -> "ScoreObjective":
+        return ScoreObjective(X, y, update)
+
+    def _update(self, earlier: ScorePredictor, name: str, X: Any, y: Any) -> ScoreUpdate:
+        return ScoreUpdate(earlier, name, _labelled(X, y).answers)
 
     def _labelled(self, X: Any, y: Any) -> Labelled:
         return _labelled(X, y)
@@ -104,13 +110,21 @@ class ScoreObjective(Objective[ScorePredictor]):
 
     has_first_tier = True
 
-    def __init__(self, X: Any, y: Any) -> None:
+    def __init__(self, X: Any, y: Any, update: ScoreUpdate | None = None) -> None:
         self.rows = texts, scores = _labelled(X, y)
-        if min(scores) == max(scores) or not np.std(scores):
+        if update:
+            self._scale, self._stacking = update.earlier.scale, update.earlier.stacking
+        elif min(scores) == max(scores) or not np.std(scores):
             raise DataError(f"Every row has the score {scores[0]:g}, so there is nothing to learn.")
-        check_varied(texts)
-        self._scale, self._stacking = Scale(float(np.mean(scores)), float(np.std(scores))), ScoreStacking()
+        else:
+            check_varied(texts)
+            self._scale, self._stacking = (
+                Scale(float(np.mean(scores)), float(np.std(scores))),
+                ScoreStacking(),
+            )
         self._targets_N1 = self._scale.standard(scores).astype(np.float32)[:, None]
+        if update:
+            self.update, update.targets_NC = update, csr_array(self._targets_N1)
         self._word_training: WordTraining | None = None
 
     def checked_validation(self, X: Any, y: Any) -> Labelled:
@@ -121,7 +135,8 @@ class ScoreObjective(Objective[ScorePredictor]):
 
     def set_up(self, start: Location | None, preset: str | None, seed: int) -> Setup:
         body = choose_start(start, preset, self.rows.inputs, seed)
-        body.weights.update(new_head(HEAD, body.config.width, 1, np.random.default_rng(seed)))
+        rng = np.random.default_rng(seed)
+        body.weights.update(self.update.head() if self.update else new_head(HEAD, body.config.width, 1, rng))
         self._tokenizer = body.tokenizer
         self._check_chunks = Chunks(body.tokenizer.encode(self.validation.inputs), body.tokenizer.start_id)
         self._check_N = self._scale.standard(self.validation.answers)
@@ -143,6 +158,7 @@ class ScoreObjective(Objective[ScorePredictor]):
             seed=seed,
             weight_N=self.weight_N,
             regression=True,
+            start=self.update and self.update.first_tier_start(),
             seconds=self.first_tier_seconds,
         )
         self._words = self._word_training.learn(wanted_N)

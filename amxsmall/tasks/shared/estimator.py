@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,17 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
-from amxsmall.checks import COUNT, POSITIVE, WHOLE, check, check_fields, check_known, one_of, optional
+from amxsmall.checks import (
+    BOOLEAN,
+    COUNT,
+    POSITIVE,
+    WHOLE,
+    check,
+    check_fields,
+    check_known,
+    one_of,
+    optional,
+)
 from amxsmall.errors import UsageError, not_fitted
 from amxsmall.model import folder
 from amxsmall.model.folder import Location, Stored
@@ -22,13 +33,16 @@ from amxsmall.tasks.shared.annotation import (
 )
 from amxsmall.tasks.shared.arguments import check_validation
 from amxsmall.tasks.shared.budgets import FIRST_TIER_SHARE, REFIT_SHARE, TimeLimit, check_disk, check_room
-from amxsmall.tasks.shared.fine_tuning import FineTuning, FitSettings
+from amxsmall.tasks.shared.fine_tuning import FineTuning, FitSettings, Training
 from amxsmall.tasks.shared.metrics import Scores
 from amxsmall.tasks.shared.novelty import with_novelty
 from amxsmall.tasks.shared.objective import Labelled, Objective, P
 from amxsmall.tasks.shared.predictor import Predictor
 from amxsmall.tasks.shared.resuming import FitCheckpoint, FitJob, start_identity
 from amxsmall.tasks.shared.row_weights import weighted_rows
+from amxsmall.tasks.shared.updating import Update, UpdateRefusedError, earlier_model, if_meant, rehearse
+
+log = logging.getLogger(__name__)
 
 E = TypeVar("E", bound="Estimator[Any]")
 
@@ -118,6 +132,7 @@ class Estimator(Generic[P]):
     def _saved_settings(self) -> dict[str, Any]:
         """Newer settings are left out when unset, so that releases without them can open the model."""
         settings = {name: _plain(value) for name, value in self.get_params().items()}
+        settings.pop("update", None)
         options = self._options()
         if options.effort == "default":
             settings.pop("effort", None)
@@ -178,9 +193,16 @@ class FineTuned(Estimator[P]):
     def _labelled(self, X: Any, y: Any) -> Labelled:
         raise NotImplementedError
 
+    def _update(self, earlier: P, name: str, X: Any, y: Any) -> Update[P]:
+        """For a subclass that has the setting `update`. Its `_objective` then takes the result."""
+        raise NotImplementedError
+
     def _weighted_objective(self, X: Any, y: Any, sample_weight: Any = None, **columns: Any) -> Objective[P]:
         weight_N, X, y, *kept = weighted_rows(sample_weight, X, y, *columns.values())
-        objective = self._objective(X, y, **dict(zip(columns, kept, strict=True)))
+        columns, wanted = dict(zip(columns, kept, strict=True)), getattr(self, "update", False)
+        if earlier := earlier_model(self.start, self.task, self._predictor_type, wanted):
+            columns["update"] = if_meant(self._update(*earlier, X, y), wanted)
+        objective = self._objective(X, y, **columns)
         objective.weigh(weight_N)
         return objective
 
@@ -207,6 +229,21 @@ class FineTuned(Estimator[P]):
         held_N = objective.split(
             validation, settings.seed, job.checkpoint.held_out() if job.checkpoint else None, limit
         )
+
+        if objective.update and not objective.update.is_ample():
+            try:
+                return self._rehearse(objective, settings, began)
+            except UpdateRefusedError as error:
+                if (
+                    getattr(self, "update", None)
+                    or objective.update.missing
+                    or not objective.update.old_labels
+                ):
+                    raise
+                log.warning("%s. They have all its labels, so only its network is used.", error.reason)
+                fresh = copy.copy(self).set_params(update=False)._fit(X, y, validation, checkpoint, **more)
+                self._predictor, self.training_ = fresh._predictor, fresh.training_
+                return self
 
         setup = objective.set_up(self.start, self.preset, settings.seed)
         if job.checkpoint:
@@ -240,9 +277,19 @@ class FineTuned(Estimator[P]):
             validated, texts = so_far._fitted().stored, objective.rows.inputs
             final = with_novelty(final, validated, texts, held_N, objective.validation.inputs, limit.seconds)
         self._predictor = objective.predictor(final)
-        self.training_ = replace(tuning.summary(began, scores), efforts=efforts)
+        changes = objective.update and objective.update.changes(objective.scored)
+        self.training_ = replace(tuning.summary(began, scores), efforts=efforts, update=changes)
         if job is not checkpoint:
             job.finish()
+        return self
+
+    def _rehearse(self, objective: Objective[P], settings: FitSettings, began: float) -> Self:
+        update, rows = objective.update, len(objective.rows.inputs)
+        self._predictor, scores, changes = rehearse(update, objective, settings, self._options())
+        seconds = time.perf_counter() - began
+        self.training_ = Training(
+            rows, update.epochs, update.tokens, seconds, scores, {}, update.name, changes
+        )
         return self
 
     def _identity(self) -> dict[str, Any]:
@@ -269,6 +316,7 @@ class FineTuned(Estimator[P]):
             precision=PRECISION,
         )
         check("effort", getattr(self, "effort", "default"), EFFORT)
+        check("update", getattr(self, "update", None), optional(BOOLEAN))
 
 
 def restored(kind: type[E], stored: Stored) -> E:

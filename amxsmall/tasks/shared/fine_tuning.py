@@ -17,8 +17,9 @@ from amxsmall.model.folder import Stored, as_stored
 from amxsmall.model.int8_table import Int8Table
 from amxsmall.model.network import Dropout, Network
 from amxsmall.model.routing import Route, balanced
-from amxsmall.model.weights import HEAD_ROWS, Arrays, heads_as_matrices
+from amxsmall.model.weights import Arrays, heads_as_matrices
 from amxsmall.tasks.shared.budgets import Pace, TimeLimit
+from amxsmall.tasks.shared.predictor import HEAD
 from amxsmall.tasks.shared.resuming import FitCheckpoint, Progress
 from amxsmall.tasks.shared.row_weights import drawn_by_weight
 from amxsmall.tasks.shared.starting import Start
@@ -66,7 +67,7 @@ class Hyperparameters:
     most_tokens: int = MOST_TOKENS
     int8: bool = False  # Whether the products are in int8, where that is faster and the user does not choose.
     crops: bool = False  # Whether a part of a text tells its answer, so that training need not read it all.
-    head_rate: float = 1  # As a multiple of `rate`, for a head that is trained as rows.
+    head_rate: float = 1  # As a multiple of `rate`.
 
 
 @dataclass
@@ -83,6 +84,7 @@ class Training:
     validation: dict[str, Any]  # As `evaluate` gives it; empty without rows.
     efforts: dict[str, Any] = field(default_factory=dict)  # The validation score and speed of each.
     start: str = ""  # The model that it started from.
+    update: dict[str, Any] | None = None  # What changed, if it updated that model.
 
 
 # From the states of K chunks, the text of each example and the example of each chunk, to a mean loss.
@@ -249,7 +251,9 @@ class FineTuning:
         rate = share * (self._settings.rate or rate)
         rates = {"embedding": rate * self._hyperparameters.embedding_rate}
         rates |= {
-            name: rate * self._hyperparameters.head_rate for name in self._weights if name.endswith(HEAD_ROWS)
+            name: rate * self._hyperparameters.head_rate
+            for name in self._weights
+            if name.startswith(f"{HEAD}.")
         }
         return AdamW(self._network.weights, Schedule(steps, rate, rates, muon=self._hyperparameters.muon))
 

@@ -57,6 +57,7 @@ class Objective(ABC, Generic[P]):
     scored_weight_N: np.ndarray | None
     validation: Labelled
     held_N: np.ndarray
+    update: Any = None  # An Update, if the rows are for a trained model.
     has_first_tier = False
     first_tier_seconds = math.inf  # How long `fit_first_tier` may take.
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -16,8 +16,7 @@ def respellings(found: Iterable[Any], known: Iterable[Any]) -> dict[Any, Any]:
     """For each label that is not known but can mean only one that is, that one. Warns of the rest."""
     known = set(known)
     strangers = sorted(set(found) - known, key=str)
-    groups = _by_meaning(known) if strangers else {}
-    meant = {name: group[0] for name in strangers if len(group := groups.get(_meaning(name), [])) == 1}
+    meant = _meant(strangers, known)
     if meant:
         name = next(iter(meant))
         log.info("Labels read as the model spells them, such as %r as %r: %d.", name, meant[name], len(meant))
@@ -26,10 +25,21 @@ def respellings(found: Iterable[Any], known: Iterable[Any]) -> dict[Any, Any]:
     return meant
 
 
+def known_spellings(found: Collection[Any], known: Iterable[Any]) -> dict[Any, Any]:
+    """As `respellings`, for rows to learn from. Two spellings that both occur in those stay two labels."""
+    known = set(known)
+    return {name: x for name, x in _meant(set(found) - known, known).items() if x not in found}
+
+
 def warn_of_twins(names: Iterable[str]) -> None:
     """They are not merged, since 1.1 and 1.10, or US and us, may really differ."""
     if twins := [group for group in _by_meaning(set(names)).values() if len(group) > 1]:
         log.warning("%r and %r count as different labels (%d like this).", *twins[0][:2], len(twins))
+
+
+def _meant(strangers: Collection[Any], known: Iterable[Any]) -> dict[Any, Any]:
+    groups = _by_meaning(known) if strangers else {}
+    return {name: group[0] for name in strangers if len(group := groups.get(_meaning(name), [])) == 1}
 
 
 def _by_meaning(names: Iterable[Any]) -> dict[Hashable, list[Any]]:
