@@ -95,7 +95,7 @@ def execute(args: argparse.Namespace) -> Report:
 
 
 def _figures(summary: "Summary") -> dict[str, Any]:
-    from amxsmall.stages.stage import most_first
+    from amxsmall.stages.stage import by_count
 
     totals = summary.totals
     precisions = dict.fromkeys(stage["precision"] for stage in summary.stages if "precision" in stage)
@@ -112,7 +112,7 @@ def _figures(summary: "Summary") -> dict[str, Any]:
         "skipped_network": totals.skipped_network / max(sum(one.rows_read for one in totals.tallies), 1),
         "backend": summary.backend,
         "precision": ", ".join(precisions),
-        "label_counts": most_first(totals.label_counts),
+        "label_counts": by_count(totals.label_counts),
         "stages": summary.stages,
         "samples": totals.samples,
     }

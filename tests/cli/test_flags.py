@@ -35,7 +35,7 @@ COMMANDS = {
         FILE... -o/--output=MODEL! {FIELDS} {READING} --validation=FILE --from=MODEL
         --preset=small|paper|small-moe|paper-moe --epochs=N --minutes=N --learning-rate=RATE --seed=N
         --threads=N
-        --training-precision=fp32|bf16 --false-answers=SHARE --task=labels|spans|score|answers
+        --training-precision=fp32|bf16|int8 --false-answers=SHARE --task=labels|spans|score|answers
         --suspects=FILE --update/--no-update
     """,
     "eval": f"MODEL FILE... {FIELDS} {READING} {PREDICTING} --labels=NAMES",
