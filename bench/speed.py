@@ -1,6 +1,6 @@
 """`amxsmall run` from file to file, and training, as multiples of G, NumPy's product on the same core.
 
-    python bench/speed.py DATA [--only run|train|threads]
+    python bench/speed.py DATA [--only run|train|threads] [--training-precision int8] [--batch-rows 64]
 
 `run` is with --no-cascade --workers 1, JSON lines in and out, on a loaded classifier whose n-gram branch
 is real. Its parts are timed apart, so their shares need not add up.
@@ -86,25 +86,31 @@ def run(args: Namespace, preset: str, kind: str) -> str:
     return f"{rate(totals.tokens / total, model.operations, G)}, {words / total:,.0f} words/s ({parts})"
 
 
-def training(args: Namespace, preset: str, kind: str) -> tuple[setup.Model, int, partial]:
+def training(
+    args: Namespace,
+    preset: str,
+    kind: str,
+    rows: int = fine_tuning.BATCH_EXAMPLES,
+    precision: str | None = None,
+) -> tuple[setup.Model, int, partial]:
     """Batches as `amxsmall train` makes them, without the last, which is short."""
     model = setup.Model.untrained(preset)
     two_batches = 2 * fine_tuning.BATCH_TOKENS if kind == "long" else 0
     tokens = max(int(TRAIN_OPERATIONS / model.operations / 3), two_batches)
     chunks = setup.chunked(setup.sample(args.data, kind, tokens))
-    batches = list(batch_by_size(chunks.rows, fine_tuning.BATCH_TOKENS, fine_tuning.BATCH_EXAMPLES))[:-1]
+    batches = list(batch_by_size(chunks.rows, fine_tuning.BATCH_TOKENS, rows))[:-1]
     tokens = int((chunks.end - chunks.first)[np.concatenate(batches)].sum())
-    return model, tokens, partial(setup.Trainer(model, chunks, DROPOUT).steps, batches)
+    return model, tokens, partial(setup.Trainer(model, chunks, DROPOUT, precision).steps, batches)
 
 
 def train(args: Namespace, preset: str, kind: str) -> str:
-    model, tokens, steps = training(args, preset, kind)
+    model, tokens, steps = training(args, preset, kind, args.batch_rows, args.training_precision)
     seconds, G = timing.race({"steps": steps}, args.rounds)
     return rate(tokens / seconds["steps"], 3 * model.operations, G)
 
 
 def threads(args: Namespace, preset: str, kind: str) -> str:
-    _, tokens, steps = training(args, preset, kind)
+    _, tokens, steps = training(args, preset, kind, args.batch_rows, args.training_precision)
     seconds, _ = timing.race({"one": steps, "two": partial(steps, threads=2)}, args.rounds, time.perf_counter)
     one, two = tokens / seconds["one"], tokens / seconds["two"]
     return f"{two:,.0f} tokens/s on two threads against {one:,.0f} on one: {two / one:.2f}"
@@ -120,6 +126,8 @@ def main() -> None:
     measures = {"run": run, "train": train, "threads": threads}
     parser = setup.parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=measures, default=["run", "train"])
+    parser.add_argument("--training-precision", choices=("fp32", "bf16", "int8"))
+    parser.add_argument("--batch-rows", type=int, default=fine_tuning.BATCH_EXAMPLES)
     args = parser.parse_args()
     for name in args.only:
         for preset in args.presets:

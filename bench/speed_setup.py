@@ -92,9 +92,11 @@ class Model:
 class Trainer:
     """Steps of a classifier's training on a copy of the model. A chunk's class is made up from its number."""
 
-    def __init__(self, model: Model, chunks: Chunks, dropout: float = 0.0) -> None:
+    def __init__(
+        self, model: Model, chunks: Chunks, dropout: float = 0.0, precision: str | None = None
+    ) -> None:
         copies = {name: array.copy() for name, array in model.weights.items()}
-        self.network = Network.for_training(model.config, copies)
+        self.network = Network.for_training(model.config, copies, precision)
         self._optimiser = AdamW(self.network.weights, Schedule(10**6, 1e-4, warm_up=0))
         self._chunks, self._dropout = chunks, dropout
 
