@@ -22,7 +22,7 @@ from pathlib import Path
 from amxsmall import PredictionOptions, RunSettings, run_corpus
 from amxsmall.corpus.runner import Summary
 from amxsmall.process import collect_garbage_rarely, keep_freed_memory
-from amxsmall.rows.reader import sound_rows
+from amxsmall.rows.reader import strict_rows
 from amxsmall.stages.models import Model, NamedModel, load_models
 from amxsmall.tasks.shared.annotation import Annotations, FieldKind
 from amxsmall.tasks.shared.inputs import TEXT
@@ -50,7 +50,7 @@ print(json.dumps([time.process_time(), loaded, workers.ru_utime + workers.ru_sti
 
 
 def texts_in(path: Path) -> Iterator[str]:
-    return (row.fields["text"] for row in sound_rows([str(path)]))
+    return (row.fields["text"] for row in strict_rows([str(path)]))
 
 
 def up_to(megabytes: float, texts: Iterator[str]) -> Iterator[str]:

@@ -22,7 +22,7 @@ from sets import CLASSIFICATION, SCORING, read_split
 
 import amxsmall
 from amxsmall import PredictionOptions, RunSettings, run_corpus
-from amxsmall.rows.reader import sound_rows
+from amxsmall.rows.reader import strict_rows
 from amxsmall.stages.models import Model
 from amxsmall.tasks.lexical.cascade import Cascade
 from amxsmall.tasks.lexical.word_model import WordModel
@@ -64,7 +64,7 @@ def beside_fasttext(args: argparse.Namespace) -> None:
     """fastText at its fastest, with no pairs. The number of epochs has no bearing on its speed."""
     from peers import FastText
 
-    rows = sound_rows([str(args.data / "pretrain" / "wikipedia")])
+    rows = strict_rows([str(args.data / "pretrain" / "wikipedia")])
     texts, model = [row.fields["text"] for row in islice(rows, ARTICLES)], amxsmall.load(args.model)
     # With under ten threads it leaves a part of a small matrix uninitialised. It predicts on one.
     peer = FastText(epoch=1, wordNgrams=1, maxn=0, thread=10).fit(*read_split(args.data, args.set, "train"))

@@ -14,7 +14,7 @@ from typing import Any
 from timing import timed
 
 import amxsmall
-from amxsmall.rows.reader import sound_rows
+from amxsmall.rows.reader import strict_rows
 from amxsmall.tasks.shared.annotation import Annotator, PredictionOptions
 from amxsmall.tasks.shared.estimator import predictor_of
 
@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     files = list(map(str, (args.data / "classify" / "langid_lingua").glob("test.*")))
-    rows = [(row.fields["text"], row.fields["label"]) for row in sound_rows(files)]
+    rows = [(row.fields["text"], row.fields["label"]) for row in strict_rows(files)]
 
     model = amxsmall.load("language")
     scores = model.evaluate(*map(list, zip(*rows, strict=True)))

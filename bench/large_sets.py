@@ -17,7 +17,7 @@ from scipy.cluster.vq import kmeans2
 from scipy.special import softmax
 
 import amxsmall
-from amxsmall.rows.reader import sound_rows
+from amxsmall.rows.reader import strict_rows
 
 TOPICS, OPENING_CHARACTERS = 50, 200
 TEST_ROWS, TEST_ONE_IN = 5000, 25
@@ -33,7 +33,7 @@ Rows = Iterator[dict[str, Any]]
 class Articles:
     def __init__(self, data: Path) -> None:
         folders = [str(data / "pretrain" / name) for name in ("wikipedia", "wikipedia_recent")]
-        self._texts = [row.fields["text"] for row in sound_rows(folders)]
+        self._texts = [row.fields["text"] for row in strict_rows(folders)]
 
     def split(self, kind: str, rows: int, labels: int) -> tuple[Rows, Rows]:
         """Training rows and test rows. A smaller set is the start of a larger one, with the same test."""

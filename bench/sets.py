@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from amxsmall.rows.options import NO_FLAGS
-from amxsmall.rows.reader import sound_rows
+from amxsmall.rows.reader import strict_rows
 from amxsmall.tasks.examples import Fields, read_examples
 
 CLASSIFICATION = ("banking77", "clinc150", "newsgroups20", "sst2", "sib200_topic")
@@ -32,7 +32,7 @@ def read_split(data: Path, name: str, split: str) -> Split:
 
 def read_field(data: Path, name: str, split: str, field: str) -> list:
     """Another field of the same rows, such as `language`. It is None where they have none."""
-    return [row.fields.get(field) for row in sound_rows(_files(data, name, split), NO_FLAGS)]
+    return [row.fields.get(field) for row in strict_rows(_files(data, name, split), NO_FLAGS)]
 
 
 def _files(data: Path, name: str, split: str) -> list[str]:

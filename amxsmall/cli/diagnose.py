@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from amxsmall.cli.flags import add_shared
 from amxsmall.cli.plots import check_plot_path, save_plot
 from amxsmall.cli.reading import add_sample_arguments, sampled_text
-from amxsmall.cli.report import Report, Status
-from amxsmall.cli.tables import aligned, paragraphs, table
+from amxsmall.cli.report import Report, Status, aligned, paragraphs, table
 
 if TYPE_CHECKING:
     from amxsmall.lab.diagnostics.finding import Finding

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from amxsmall.cli.flags import add_recipe_arguments, add_shared, recipe_folders
-from amxsmall.cli.report import Report
-from amxsmall.cli.tables import figure, one_line, paragraphs, table
+from amxsmall.cli.report import Report, figure, one_line, paragraphs, table
 
 log = logging.getLogger(__name__)
 

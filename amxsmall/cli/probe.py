@@ -6,8 +6,7 @@ from typing import Any
 
 from amxsmall.cli.flags import add_shared
 from amxsmall.cli.reading import add_sample_arguments, sampled_text
-from amxsmall.cli.report import Report, Status
-from amxsmall.cli.tables import figure, paragraphs, table
+from amxsmall.cli.report import Report, Status, figure, paragraphs, table
 from amxsmall.cli.values import count
 
 log = logging.getLogger(__name__)

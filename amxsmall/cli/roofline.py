@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from amxsmall.cli.flags import add_shared
 from amxsmall.cli.plots import check_plot_path, save_plot
-from amxsmall.cli.report import Report
-from amxsmall.cli.tables import aligned, paragraphs
+from amxsmall.cli.report import Report, aligned, paragraphs
 from amxsmall.corpus.cores import ONE_THREAD
 
 if TYPE_CHECKING:

@@ -15,8 +15,7 @@ from amxsmall.cli.flags import (
     given_options,
 )
 from amxsmall.cli.reading import add_reading_arguments, read_options
-from amxsmall.cli.report import Report, Status
-from amxsmall.cli.tables import aligned, one_line, paragraphs
+from amxsmall.cli.report import Report, Status, aligned, one_line, paragraphs
 from amxsmall.cli.values import count
 from amxsmall.corpus.cores import ONE_THREAD
 from amxsmall.process import collect_garbage_rarely

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from amxsmall.cli.tables import figure, one_line, paragraphs, table
+from amxsmall.cli.report import figure, one_line, paragraphs, table
 
 if TYPE_CHECKING:
     from amxsmall.tasks.shared.task import Task

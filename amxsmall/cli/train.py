@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from amxsmall.cli.flags import StoreOnce, add_model_output, add_shared, add_text_fields
 from amxsmall.cli.reading import add_label_arguments, add_reading_arguments, read_options
-from amxsmall.cli.report import Report
+from amxsmall.cli.report import Report, paragraphs
 from amxsmall.cli.scores import describe, describe_efforts, with_agreement
-from amxsmall.cli.tables import paragraphs
 from amxsmall.cli.updating import describe_coverage, describe_update, keep_settings, wants_update
 from amxsmall.cli.values import count, fraction, positive
 from amxsmall.errors import DataError, UsageError

@@ -4,7 +4,7 @@ import argparse
 import logging
 from typing import TYPE_CHECKING, Any
 
-from amxsmall.cli.tables import figure, one_line
+from amxsmall.cli.report import figure, one_line
 from amxsmall.errors import UsageError
 
 if TYPE_CHECKING:

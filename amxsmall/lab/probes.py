@@ -10,7 +10,7 @@ from amxsmall.model.chunks import batch_by_size
 from amxsmall.model.language import LanguageModel
 from amxsmall.model.network import Batch, Network
 from amxsmall.model.scoring import BATCH_TOKENS, predictions
-from amxsmall.tasks.shared.uncertainty import interval
+from amxsmall.tasks.shared.uncertainty import clopper_pearson
 
 EXAMPLES = 1000
 _FRESH = 1  # A third number in the seed. Training documents have two, so no test repeats one.
@@ -30,7 +30,7 @@ def probe(model: LanguageModel, examples: int = EXAMPLES, seed: int = 0) -> dict
             "accuracy": right / len(items) if items else None,
             "chance": float(chance[name]),
             "n": len(items),
-            "interval": interval(right, len(items)),
+            "interval": clopper_pearson(right, len(items)),
             "trained_tokens": model.history.get("source_tokens", {}).get(name, 0),
         }
     return found

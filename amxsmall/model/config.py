@@ -59,11 +59,11 @@ class Config:
     width: int
     layers: tuple[str, ...]
     heads: int
-    key_value_heads: int  # In swa layers. In lin layers every head has its own.
+    key_value_heads: int  # Grouped-query attention (GQA), in swa layers. A lin head has its own.
     head_width: int
     mlp_width: int
     window: int  # A causal model sees this many tokens, itself included; the others half on each side.
-    causal: bool = False
+    causal: bool = False  # Or else bidirectional.
     token_features: bool = False  # Case, digits and leading blanks have an embedding of their own.
     neighbour_mixing: bool = False
     experts: Experts | None = None

@@ -1,4 +1,8 @@
-"""The one model definition. Training and inference run the same code; only the weights' form differs."""
+"""The network: a pre-norm transformer, bidirectional for tasks and causal for generation.
+
+A layer has sliding-window or linear attention, and a ReGLU MLP or experts. Training and inference run the
+same code; only the weights' form differs.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -29,7 +33,7 @@ LINE_BREAK_GAIN = 8
 
 @dataclass
 class Batch:
-    """Documents laid end to end, with no padding. Document i is bounds[i]:bounds[i + 1]."""
+    """Packed sequences: documents end to end, with no padding. Document i is bounds[i]:bounds[i + 1]."""
 
     ids_T: np.ndarray
     features_T: np.ndarray
@@ -123,7 +127,7 @@ class Network:
                 x_TD = self.add_mlp(x_TD, layer, batch, noise)
         return self._norm(x_TD, "final_norm")
 
-    # The three branches. Each returns the stream with its own output added.
+    # The three branches. Each returns the residual stream with its own output added.
 
     def add_attention(self, x_TD: Tensor, layer: str, batch: Batch, noise: Dropout | None) -> Tensor:
         projected_TC = self.linear(x_TD, f"{layer}.attention_in", norm=f"{layer}.attention_norm")

@@ -10,7 +10,7 @@ from amxsmall.files import file_digest
 from amxsmall.rows.fields import TEXT_FIELDS, choose_field, text_of
 from amxsmall.rows.options import NO_FLAGS
 from amxsmall.rows.paths import find_files
-from amxsmall.rows.reader import Row, placed, sound_rows
+from amxsmall.rows.reader import Row, errors_at, strict_rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,13 +26,13 @@ class Source:
         return find_files([str(start / self.path)], NO_FLAGS)
 
     def rows(self, root: Path) -> Iterator[Row]:
-        return sound_rows(self.files(root), NO_FLAGS)
+        return strict_rows(self.files(root), NO_FLAGS)
 
     def documents(self, root: Path) -> Iterator[str]:
         rows = self.rows(root)
         first = list(islice(rows, 100))
         field = choose_field(first, self.text or None, TEXT_FIELDS, "the source's key `text`")
         for row in chain(first, rows):
-            with placed(row):
+            with errors_at(row):
                 text = text_of(row.fields, field)
             yield text

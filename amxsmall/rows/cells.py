@@ -21,7 +21,7 @@ _NUMPY_STYLE = re.compile(
 )
 
 
-def unpacked(value: Any) -> Any:
+def parsed_cell(value: Any) -> Any:
     """A table's cell holds a list as JSON, or as pandas prints a list or an array. A blank one gives None."""
     if not isinstance(value, str):
         return value

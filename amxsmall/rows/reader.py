@@ -14,7 +14,7 @@ from amxsmall.rows.row import Reject, Row
 
 log = logging.getLogger(__name__)
 
-__all__ = ["Reject", "Row", "placed", "read_rows", "sound_rows"]
+__all__ = ["Reject", "Row", "errors_at", "read_rows", "strict_rows"]
 
 
 def read_rows(inputs: Inputs, options: ReadOptions = DEFAULTS) -> Iterator[Row | Reject]:
@@ -28,12 +28,12 @@ def read_rows(inputs: Inputs, options: ReadOptions = DEFAULTS) -> Iterator[Row |
             yield from block.rows()
 
 
-def sound_rows(inputs: Sequence[str], options: ReadOptions = DEFAULTS) -> Iterator[Row]:
+def strict_rows(inputs: Sequence[str], options: ReadOptions = DEFAULTS) -> Iterator[Row]:
     """For files that a model learns from, where a bad row is an error and so is having none."""
-    yield from sound_rows_of(inputs, ((path, options) for path in find_files(input_names(inputs), options)))
+    yield from strict_rows_of(inputs, ((path, options) for path in find_files(input_names(inputs), options)))
 
 
-def sound_rows_of(inputs: Sequence[str], files: Iterable[tuple[str, ReadOptions]]) -> Iterator[Row]:
+def strict_rows_of(inputs: Sequence[str], files: Iterable[tuple[str, ReadOptions]]) -> Iterator[Row]:
     """The same, where the `files` of the inputs have been found, each with options of its own."""
     is_empty, headers = True, []
     for row in (row for file in files for block in read_blocks(*file) for row in block.rows()):
@@ -53,7 +53,7 @@ def sound_rows_of(inputs: Sequence[str], files: Iterable[tuple[str, ReadOptions]
 
 
 @contextmanager
-def placed(row: Row) -> Iterator[None]:
+def errors_at(row: Row) -> Iterator[None]:
     """Put the row's file and line before the reason of a DataError."""
     try:
         yield

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from amxsmall.errors import DataError
-from amxsmall.rows.cells import unpacked
+from amxsmall.rows.cells import parsed_cell
 
 _NUMBER = re.compile(r"[-+]?((?P<whole>[0-9]{1,40})|([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|nan)", re.I)
 _DATE = re.compile(r"\s*\d{4}-\d\d-\d\d")
@@ -23,7 +23,7 @@ def as_number(value: Any) -> Any:
 
 
 def is_true(value: Any) -> bool:
-    value = as_number_or_bool(unpacked(value))
+    value = as_number_or_bool(parsed_cell(value))
     return bool(value) and not is_null(value)
 
 
@@ -37,12 +37,12 @@ def equal(left: Any, right: Any) -> bool:
 def within(item: Any, whole: Any) -> bool:
     """An item of a list, the label of a span, a key of an object, or a part of a text."""
     if isinstance(whole, str):
-        if not isinstance(listed := unpacked(whole), list):
+        if not isinstance(listed := parsed_cell(whole), list):
             return isinstance(item, str) and item in whole
         whole = listed
     if not isinstance(whole, list | dict):
         return False
-    items = listed if isinstance(listed := unpacked(item), list) else [item]
+    items = listed if isinstance(listed := parsed_cell(item), list) else [item]
     return any(equal(label_of(one), label_of(member)) for one in items for member in whole)
 
 
@@ -77,7 +77,7 @@ def _coerced(value: Any, other: Any) -> Any:
         if isinstance(other, bool):
             return as_number_or_bool(value)
         if isinstance(other, list):
-            return unpacked(value)
+            return parsed_cell(value)
         return as_number(value) if isinstance(other, int | float | Decimal) else value
     if isinstance(value, Decimal):
         return float(value)

@@ -12,7 +12,7 @@ from amxsmall.rows.labelled.compact import repack
 from amxsmall.rows.labelled.reader import labelled_rows
 from amxsmall.rows.options import NO_FLAGS, ReadOptions
 from amxsmall.rows.paths import Inputs, input_names
-from amxsmall.rows.reader import Row, placed
+from amxsmall.rows.reader import Row, errors_at
 from amxsmall.tasks import trainable
 from amxsmall.tasks.loading import task_named
 from amxsmall.tasks.shared.inputs import InputFields, as_names, choose_fields
@@ -86,7 +86,7 @@ def _examples(
 
     inputs, texts = InputFields(chosen["text"], *chosen.get("question", ())), []
     for row in rows:
-        with placed(row):
+        with errors_at(row):
             texts.append(inputs.read(row.fields))
     text = inputs.text[0] if len(inputs.text) == 1 else list(inputs.text)
     fields = Fields(text, label, inputs.question_field, weight)

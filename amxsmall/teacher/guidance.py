@@ -13,7 +13,7 @@ from amxsmall.errors import DataError, UsageError
 from amxsmall.rows.fields import TEXT_FIELDS, choose_field, field_value, fold, has_field, text_of
 from amxsmall.rows.options import NO_FLAGS
 from amxsmall.rows.paths import FileName
-from amxsmall.rows.reader import placed, sound_rows
+from amxsmall.rows.reader import errors_at, strict_rows
 from amxsmall.rows.row import Row
 from amxsmall.rows.writer import as_text
 from amxsmall.teacher.questions import BadReply
@@ -79,10 +79,10 @@ def read_few_shot(path: str, scheme: Scheme) -> list[tuple[str, dict[str, Any]]]
 
 
 def read_texts(path: str) -> list[str]:
-    rows = list(sound_rows([path], NO_FLAGS))
+    rows = list(strict_rows([path], NO_FLAGS))
     field, texts = choose_field(rows, None, TEXT_FIELDS, flag=None), []
     for row in rows:
-        with placed(row):
+        with errors_at(row):
             texts.append(text_of(row.fields, field))
     return texts
 
@@ -93,7 +93,7 @@ def _names_a_file(value: str) -> bool:
 
 
 def _read_listed(path: str, usual: Sequence[str]) -> list[_Listed]:
-    rows = [row for row in sound_rows([path], NO_FLAGS) if not _is_fence(row)]
+    rows = [row for row in strict_rows([path], NO_FLAGS) if not _is_fence(row)]
     if not rows:
         return []
     field = choose_field(rows, None, (*usual, "name", "text"), flag=None)

@@ -1,4 +1,4 @@
-"""AdamW with clipping, a warm-up and a cool-down. Updates are sparse: rows with no gradient are left alone.
+"""AdamW with gradient clipping and a schedule. Updates are sparse: rows with no gradient are left alone.
 
 Weight decay would touch every row, so it is lazy. A weight's `clock` is the logarithm of the product of its
 decay factors so far, and a row's `paid` is the clock at its last update. Its next applies the difference.
@@ -22,7 +22,7 @@ _LEAST_KEPT = 1e-6  # Keeps the logarithm defined, so that an absurd rate is rep
 
 @dataclass(frozen=True)
 class Schedule:
-    """The rate rises in a line over `warm_up`, a share of the steps, and falls to 0 over `cool_down`."""
+    """A learning-rate schedule: a linear rise over `warm_up` of the steps, and a fall over `cool_down`."""
 
     steps: int
     rate: float

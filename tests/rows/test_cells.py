@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from amxsmall.rows.cells import unpacked
+from amxsmall.rows.cells import parsed_cell
 
 
 @given(
@@ -11,9 +11,9 @@ from amxsmall.rows.cells import unpacked
 )
 def test_a_list_comes_back_however_pandas_printed_it(items):
     for printed in items, np.array(items), np.array(items, object), list(np.array(items)):
-        assert unpacked(str(printed)) == items
+        assert parsed_cell(str(printed)) == items
 
 
 def test_spans_that_went_through_parquet_and_pandas_come_back():
     spans = [{"start": n, "end": n + 1, "label": "a b"} for n in range(3)]
-    assert unpacked(str(np.array(spans))) == spans
+    assert parsed_cell(str(np.array(spans))) == spans

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from amxsmall.errors import DataError, UsageError
 from amxsmall.rows import blocks, compression
 from amxsmall.rows.options import ReadOptions
-from amxsmall.rows.reader import Reject, read_rows, sound_rows
+from amxsmall.rows.reader import Reject, read_rows, strict_rows
 
 TABLE = [{"id": "007", "text": "café, please"}, {"id": "008", "text": "tea"}]
 CLEAN = 'id,text\n007,"café, please"\n008,tea\n'
@@ -136,7 +136,7 @@ def test_a_flag_is_suggested_only_to_a_user_who_has_flags(tmp_path, name, conten
     (tmp_path / name).write_bytes(content)
     for place, has_flags in product([tmp_path / name, tmp_path], [True, False]):
         with pytest.raises(DataError) as caught:
-            list(sound_rows([str(place)], ReadOptions(has_flags=has_flags)))
+            list(strict_rows([str(place)], ReadOptions(has_flags=has_flags)))
         assert (" --" in str(caught.value)) == has_flags
 
 

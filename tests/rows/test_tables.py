@@ -14,7 +14,7 @@ from amxsmall.errors import DataError
 from amxsmall.rows import blocks
 from amxsmall.rows.fields import TEXT_FIELDS, choose_field, distinct_names
 from amxsmall.rows.options import ReadOptions
-from amxsmall.rows.reader import Row, read_rows, sound_rows
+from amxsmall.rows.reader import Row, read_rows, strict_rows
 from tests.tiny import usual_examples
 
 PIECES = ["late", "review", "tweet", "15", "é", " ", ",", ", ", ";", "\t", "|", '"', "\n", "\r", "\r\n", "\\"]
@@ -39,7 +39,7 @@ def check_read_back(folder, content, mark, table, **options):
     (path := folder / ("table.tsv" if mark == "\t" else "table.csv")).write_bytes(content.encode())
     try:
         with patch.object(blocks, "BLOCK_SIZE", 1 << 18 if not options else 20):
-            found = [row.fields for row in sound_rows([str(path)], ReadOptions(**options))]
+            found = [row.fields for row in strict_rows([str(path)], ReadOptions(**options))]
     except DataError:
         return False
     written = [
@@ -236,7 +236,7 @@ def test_a_missing_number_does_not_make_a_row_a_header(read):
 def test_a_header_that_comes_again_is_no_row(read, caplog):
     first, reject, last = read("a.csv", '\ufeff"text",label\na,b\n\ufeff"text",label\nc,d\n')
     assert (first["text"], last["text"]) == ("a", "c") and reject.startswith("a.csv:3: the header again")
-    assert len(list(sound_rows(["a.csv"]))) == 2 and "Repeats of the header" in caplog.text
+    assert len(list(strict_rows(["a.csv"]))) == 2 and "Repeats of the header" in caplog.text
 
 
 @pytest.mark.parametrize("mark", ",;\t")

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from amxsmall.errors import DataError
-from amxsmall.rows.cells import unpacked
+from amxsmall.rows.cells import parsed_cell
 from amxsmall.rows.fields import PASSAGE_FIELDS, PROMPT_FIELDS, field_value, has_field, text_of
 from amxsmall.rows.labelled.exports import unnested
-from amxsmall.rows.reader import Row, placed
+from amxsmall.rows.reader import Row, errors_at
 from amxsmall.rows.writer import as_text
 from amxsmall.tasks.answering.task import ANSWER_FIELDS, answers_of
 
@@ -34,8 +34,8 @@ def turns_of(row: Row) -> list[Turn]:
         return next((name for name in names if has_field(row.fields, name)), None)
 
     if messages := first_of(MESSAGE_FIELDS):
-        with placed(row):
-            return _dialogue(unpacked(field_value(row.fields, messages)))
+        with errors_at(row):
+            return _dialogue(parsed_cell(field_value(row.fields, messages)))
     prompt, answer = first_of(PROMPT_FIELDS), first_of(RESPONSE_FIELDS + ANSWER_FIELDS)
     if not (prompt and answer):
         raise DataError(
@@ -44,7 +44,7 @@ def turns_of(row: Row) -> list[Turn]:
             f'Its fields are {str(list(row.fields))[1:-1]:.200}. For plain text, write use = "text".'
         )
     answers = [one.text for one in answers_of(row, answer)] if answer in ANSWER_FIELDS else None
-    with placed(row):
+    with errors_at(row):
         passage = _joined(_optional(row.fields, name) for name in CONTEXT_FIELDS)
         if answers is not None and not passage and (named := first_of(PASSAGE_FIELDS)):
             passage = _optional(row.fields, named)  # As `train` finds the passage of a question.

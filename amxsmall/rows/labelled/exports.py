@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from amxsmall.errors import DataError
-from amxsmall.rows.cells import unpacked
+from amxsmall.rows.cells import parsed_cell
 from amxsmall.rows.fields import field_value
 from amxsmall.rows.labelled.labels import one_or_list
 from amxsmall.rows.row import Row, split_place
@@ -60,7 +60,7 @@ def annotated(rows: list[Row], field: str) -> list[Row]:
     """Label Studio writes nothing both for a task that nobody has done and for a text with no spans."""
     if not any("annotation_id" in row.fields for row in rows):
         return rows
-    values = [unpacked(field_value(row.fields, field)) for row in rows]
+    values = [parsed_cell(field_value(row.fields, field)) for row in rows]
     has_spans = any(isinstance(value, list) and value and isinstance(value[0], dict) for value in values)
     kept = []
     for row, value in zip(rows, values, strict=True):
@@ -90,8 +90,8 @@ def accepted(rows: list[Row]) -> list[Row]:
         elif fields["answer"] != "accept":
             left_out.add(id(row))
         elif "accept" in keys:
-            fields["label"] = one_or_list(unpacked(fields.get("accept")) or [])
-        elif "spans" in keys and unpacked(fields.get("spans")) is None:
+            fields["label"] = one_or_list(parsed_cell(fields.get("accept")) or [])
+        elif "spans" in keys and parsed_cell(fields.get("spans")) is None:
             fields["spans"] = []
         del fields["answer"]
     if left_out:

@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any
 
 from amxsmall.errors import DataError
-from amxsmall.rows.cells import unpacked
+from amxsmall.rows.cells import parsed_cell
 from amxsmall.rows.fields import choose_field, field_value, fold
 from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.parquet import class_names
@@ -103,7 +103,7 @@ def gather_columns(rows: Sequence[Row], columns: Sequence[str] | None, weight: s
 
 def _from_objects(values: list[Any]) -> list[Any]:
     """spaCy's `cats`, which has a number from 0 to 1 for each label, or Label Studio's `choices`."""
-    found = [one_or_list(unpacked(f"[{x}]")) if isinstance(x, str) and x[0] == "{" else x for x in values]
+    found = [one_or_list(parsed_cell(f"[{x}]")) if isinstance(x, str) and x[0] == "{" else x for x in values]
     if all(
         isinstance(cats, dict) and all(map(_is_share, cats.values())) for cats in found if cats is not None
     ):

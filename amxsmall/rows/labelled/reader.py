@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from amxsmall.errors import DataError, UsageError
-from amxsmall.rows.cells import unpacked
+from amxsmall.rows.cells import parsed_cell
 from amxsmall.rows.compression import decompressed_chunks
 from amxsmall.rows.conll import looks_like_conll
 from amxsmall.rows.fields import choose_field, field_value, fold, has_field
@@ -17,7 +17,7 @@ from amxsmall.rows.layouts import FastText
 from amxsmall.rows.locations import is_url, open_input, stamp
 from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.paths import FileName, find_files
-from amxsmall.rows.reader import sound_rows_of
+from amxsmall.rows.reader import strict_rows_of
 from amxsmall.rows.row import Row
 from amxsmall.rows.stream import TextStream
 
@@ -37,7 +37,7 @@ def labelled_rows(
     weight: str | None = None,
 ) -> list[Row]:
     """The text is in the first there is of `texts`, and the answer in `named` or the first of `usual`."""
-    read = sound_rows_of(inputs, _files(inputs, options))
+    read = strict_rows_of(inputs, _files(inputs, options))
     answers = map(fold, [named] if named else usual)
     rows = compact_rows(
         (inner for row in read for inner in exports.unnested(row)), pack=PROBABILITIES not in answers
@@ -64,7 +64,7 @@ def labelled_rows(
 
 
 def _adapted(rows: list[Row], field: str, text: str | None, options: ReadOptions) -> list[Row]:
-    found = [unpacked(field_value(row.fields, field)) for row in rows]
+    found = [parsed_cell(field_value(row.fields, field)) for row in rows]
     values = tokens.as_spans(rows, found, field, text, options) or labels.as_label_names(
         rows, found, field, options
     )

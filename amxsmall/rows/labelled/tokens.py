@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from amxsmall.errors import DataError
-from amxsmall.rows.cells import unpacked
+from amxsmall.rows.cells import parsed_cell
 from amxsmall.rows.fields import field_value
 from amxsmall.rows.labelled.labels import named, stored_names
 from amxsmall.rows.options import ReadOptions
@@ -34,7 +34,7 @@ def as_spans(
     source = next((name for name in TOKEN_FIELDS if name in rows[0].fields), text_field)
     if source is None or max(map(len, tags_of_rows)) < 2:
         return None
-    are_listed = isinstance(unpacked(field_value(rows[0].fields, source)), list)
+    are_listed = isinstance(parsed_cell(field_value(rows[0].fields, source)), list)
     if not (is_sure or are_listed):
         return None
     tokens_of_rows = [_tokens(field_value(row.fields, source)) for row in rows]
@@ -67,5 +67,5 @@ def as_spans(
 
 
 def _tokens(value: Any) -> list[str]:
-    found = unpacked(value)
+    found = parsed_cell(value)
     return list(map(str, found)) if isinstance(found, list) else str(found or "").split()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from amxsmall.errors import DataError
-from amxsmall.rows.cells import unpacked
+from amxsmall.rows.cells import parsed_cell
 from amxsmall.rows.fields import PASSAGE_FIELDS, whole_characters
 from amxsmall.tasks.shared.arguments import as_answers, as_list, as_texts
 from amxsmall.tasks.shared.inputs import Pair, checked_question, one_question
@@ -70,7 +70,7 @@ def unpacked_answers(cell: str, place: str) -> Any:
     if not _PACKED.match(cell):
         return cell
     for spelling in cell, _PRINTED_ARRAY.sub(r"\1", cell):
-        if isinstance(value := unpacked(f"[{spelling}]"), list):
+        if isinstance(value := parsed_cell(f"[{spelling}]"), list):
             return value[0] if len(value) == 1 else value
     raise DataError(f"{place}: {cell!r:.60} begins like a list of answers, but is not valid JSON.")
 

@@ -44,14 +44,14 @@ def pointer_loss(tokens: Tokens, spans: Sequence[tuple[int, int] | None]) -> Tas
                 target_N2[row, 1] = own.start + first + block.starts[first:end].searchsorted(span[1]) - 1
 
     def loss(
-        network: Network, states_TD: Tensor, read: ChunkBatch, text_B: np.ndarray, example_K: np.ndarray
+        network: Network, states_TD: Tensor, chunked: ChunkBatch, text_B: np.ndarray, example_K: np.ndarray
     ) -> Tensor:
         # A softmax for each chunk, over its L places. Those past its end, or in its question, are masked.
-        marker_K, rows_K = read.batch.bounds[:-1], np.diff(read.batch.bounds)
+        marker_K, rows_K = chunked.batch.bounds[:-1], np.diff(chunked.batch.bounds)
         place_L = np.arange(rows_K.max())
         is_row_KL = place_L < rows_K[:, None]
         row_KL = marker_K[:, None] + place_L * is_row_KL
-        token_KL = read.token_T[row_KL]
+        token_KL = chunked.token_T[row_KL]
         mask_KL = np.where((token_KL < 0) & (place_L > 0), _NEVER, 0).astype(np.float32)
         wanted_2KL = token_KL == target_N2[text_B[example_K]].T[:, :, None]
         place_2K = wanted_2KL.argmax(axis=2) * wanted_2KL.any(axis=2).all(axis=0)
@@ -78,9 +78,9 @@ def _best_of_chunks(
     """A passage's guess is that of the chunk which gives its own the highest probability."""
     K, tokens = len(chunks.text), chunks.tokens
     token_K2, evidence_K2 = np.empty((K, 2), np.int64), np.empty((K, 2))
-    for chosen, read, states_TD in read_all(network, chunks):
+    for chosen, chunked, states_TD in read_all(network, chunks):
         logits_T2 = network.head(states_TD, HEAD).data
-        token_K2[chosen], evidence_K2[chosen] = best_spans(logits_T2, read.token_T, read.batch.bounds)
+        token_K2[chosen], evidence_K2[chosen] = best_spans(logits_T2, chunked.token_T, chunked.batch.bounds)
     log_chance_K = evidence_K2[:, 0] - np.logaddexp(0, -evidence_K2[:, 1])
     best_N = np.lexsort((-log_chance_K, chunks.text))[chunks.number == 0]
     token_N2, spans_N2 = token_K2[best_N], np.zeros((len(best_N), 2), np.int64)

@@ -12,7 +12,7 @@ import numpy as np
 from amxsmall.errors import DataError
 from amxsmall.tasks.answering.answers import answer_texts, checked_answers
 from amxsmall.tasks.shared.arguments import as_list
-from amxsmall.tasks.shared.metrics import calibration_error, spread
+from amxsmall.tasks.shared.metrics import calibration_error, evenly_spaced
 from amxsmall.tasks.shared.row_weights import or_ones
 from amxsmall.tasks.shared.uncertainty import ratio_interval
 
@@ -113,7 +113,7 @@ def answer_report(
                 "true": list(dict.fromkeys(answers[row])),
                 "predicted": list(filter(None, [predicted[row]])),
             }
-            for row in spread(np.array(wrong, int))
+            for row in evenly_spaced(np.array(wrong, int))
         ],
     }
 

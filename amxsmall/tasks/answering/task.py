@@ -1,11 +1,11 @@
-"""Answering as the commands see it."""
+"""Answering for `train` and `eval`: how files hold its answers, and how its scores print."""
 
 import logging
 from collections.abc import Sequence
 from typing import Any
 
 from amxsmall.errors import DataError
-from amxsmall.rows.cells import unguarded, unpacked
+from amxsmall.rows.cells import parsed_cell, unguarded
 from amxsmall.rows.fields import QUESTION_FIELDS, field_advice, field_value, fold, has_field
 from amxsmall.rows.row import Row
 from amxsmall.tasks.answering.answerer import Answerer
@@ -81,7 +81,7 @@ class Answering(Task):
 def answers_of(row: Row, field: str) -> list[Answer]:
     if not has_field(row.fields, field):
         raise DataError(f"{row.place}: the row has no field {field!r}. Write [] if it is unanswerable.")
-    start = unpacked(field_value(row.fields, "answer_start"))
+    start = parsed_cell(field_value(row.fields, "answer_start"))
     value = field_value(row.fields, field)
     if isinstance(value, str):
         value = unpacked_answers(unguarded(value) if field.endswith("predicted_answer") else value, row.place)

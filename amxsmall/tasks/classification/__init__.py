@@ -1,1 +1,1 @@
-"""Labels for a whole text, from a network and an n-gram model whose scores are joined."""
+"""Text classification, from a network and a linear first tier whose scores are stacked."""

@@ -246,15 +246,14 @@ class LabelObjective(Objective[LabelPredictor]):
 
     def _head(self, width: int, seed: int) -> Arrays:
         head = new_head(HEAD, width, len(self._labels.names), np.random.default_rng(seed))
-        if (
-            self._labels.multi_label
-        ):  # Most labels are absent from most rows, which need not be learnt slowly.
+        if self._labels.multi_label:
+            # Most labels are absent from most rows, so each bias starts at its prior log odds.
             share_C = (self._targets_NC.sum(axis=0) + 1) / (len(self.rows.inputs) + 2)
             head[f"{HEAD}.bias"][:] = np.log(share_C / (1 - share_C))
         return head
 
     def _emphasis(self) -> tuple[np.ndarray, np.ndarray]:
-        """With one label a row: that label, and how much the row counts."""
+        """With one label a row: that label, and its class weight, which is higher for a rare label."""
         given_NC = self._given_NC
         counts_C = or_ones(self.weight_N, given_NC.shape[0]) @ given_NC
         target_N = np.append(given_NC.indices, 0)[given_NC.indptr[:-1]]
@@ -266,9 +265,13 @@ class LabelObjective(Objective[LabelPredictor]):
         target_N, weight_N = self._emphasis()
 
         def loss(
-            network: Network, states_TD: Tensor, read: ChunkBatch, text_B: np.ndarray, example_K: np.ndarray
+            network: Network,
+            states_TD: Tensor,
+            chunked: ChunkBatch,
+            text_B: np.ndarray,
+            example_K: np.ndarray,
         ) -> Tensor:
-            logits_BC = network.head(example_means(states_TD, read, example_K), HEAD)
+            logits_BC = network.head(example_means(states_TD, chunked, example_K), HEAD)
             if multi_label:
                 return binary_cross_entropy(logits_BC, targets_NC[text_B].toarray().astype(np.float32))
             if targets_NC.dtype == bool:

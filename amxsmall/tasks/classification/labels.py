@@ -1,4 +1,4 @@
-"""A classifier's labels: one for each row, or any number. C counts them, and N rows."""
+"""A classifier's labels: multi-class (one a row) or multi-label (any number). C counts them, and N rows."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ from amxsmall.tasks.shared.arguments import as_answers
 from amxsmall.tasks.shared.spellings import respellings
 
 _SPARSE_TYPES = "?fd" + np.typecodes["AllInteger"]
-SMOOTHING = 0.1  # The share of a row's target that is spread over all labels, where it has one.
+SMOOTHING = 0.1  # Label smoothing, where each row has one label.
 _SEVERAL = (list, tuple, set, frozenset, np.ndarray)
 
 

@@ -1,4 +1,4 @@
-"""Training a head of thousands of labels, most of which have few rows.
+"""Extreme classification: weight imprinting and a sampled softmax, for thousands of labels with few rows.
 
 A label that a step seldom meets learns too slowly from random weights. So it starts as the mean state of its
 rows, and a step touches only the batch's labels and a sample of the others.
@@ -60,7 +60,7 @@ def sampled_loss(targets_NC: csr_array, weight_N: np.ndarray) -> TaskLoss:
     proposal = Proposal(targets_NC.sum(axis=0), NEGATIVES, steps=1, least_draws=1)
 
     def loss(
-        network: Network, states_TD: Tensor, read: ChunkBatch, text_B: np.ndarray, example_K: np.ndarray
+        network: Network, states_TD: Tensor, chunked: ChunkBatch, text_B: np.ndarray, example_K: np.ndarray
     ) -> Tensor:
         targets, D = targets_NC[text_B].tocoo(), states_TD.shape[1]  # A teacher gives a row several.
         drawn_K, correction_K = proposal.draw(np.random.default_rng(text_B))
@@ -68,7 +68,7 @@ def sampled_loss(targets_NC: csr_array, weight_N: np.ndarray) -> TaskLoss:
         negatives_K, first_K = np.unique(np.append(targets.col, drawn_K), return_index=True)
         correction_K = np.append(np.zeros(targets.nnz), correction_K)[first_K]
         eye_DD = np.eye(D + 1, dtype=np.float32)  # It appends a 1 to each state, for the bias.
-        x_BD = example_means(states_TD, read, example_K) @ eye_DD[:D] + eye_DD[D]
+        x_BD = example_means(states_TD, chunked, example_K) @ eye_DD[:D] + eye_DD[D]
         share_E = targets.data * weight_N[text_B][targets.row] / len(text_B)
         table_CD = network.weights[HEAD + HEAD_ROWS]
         return sampled_softmax(

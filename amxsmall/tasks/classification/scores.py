@@ -1,4 +1,4 @@
-"""Scoring labels. A row's answer is a set of them."""
+"""Scoring labels: accuracy, F1 and calibration. A row's answer is a set of labels."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ from amxsmall.tasks.shared.metrics import (
     calibration_error,
     commonest,
     coverage_table,
+    evenly_spaced,
     label_totals,
     scores_by_label,
-    spread,
 )
 from amxsmall.tasks.shared.row_weights import or_ones
 from amxsmall.tasks.shared.uncertainty import Interval, effective_count, ratio_interval, share_interval
@@ -46,7 +46,7 @@ def label_scores(
         "coverage": coverage_table(confidence_N, right_N, weight_N),
         "mistakes": [
             {"text": texts[row], "true": sorted(true[row], key=str), "predicted": sorted(predicted[row])}
-            for row in spread(wrong)
+            for row in evenly_spaced(wrong)
         ],
     }
 

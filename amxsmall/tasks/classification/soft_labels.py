@@ -1,4 +1,4 @@
-"""A teacher's probabilities as targets. They also say which rows are hard, and which labels are alike.
+"""Soft labels for knowledge distillation: a teacher's probabilities, which also say which labels are alike.
 
 They are sparse throughout. E counts the entries: the probabilities that some rows list.
 """
@@ -29,7 +29,7 @@ Entries = tuple[np.ndarray, np.ndarray]  # The columns that a row lists, and the
 
 
 def soft_targets(labels: Labels, given_NC: csr_array, probabilities: Any) -> csr_array:
-    """(N, C) of float32. A label that they contradict has been corrected by someone, and it holds."""
+    """(N, C) of float32. A label that contradicts them is taken for a correction, and overrides them."""
     N, parts, used, corrected = given_NC.shape[0], [], 0, 0
     rows, kept = _entries(labels, probabilities, N), max(MOST_ENTRIES // N, LEAST_KEPT)
     for first in range(0, N, BLOCK_ROWS):

@@ -1,4 +1,4 @@
-"""How a classifier's two tiers become probabilities, when the first answers alone, and when to stop reading.
+"""Stacking a classifier's two tiers, and the thresholds of its cascade and its early exit.
 
 All of it is fitted on validation rows, which neither tier has seen.
 """
@@ -19,7 +19,7 @@ from amxsmall.tasks.shared.details import check_finite
 from amxsmall.text.tokens import Tokenizer
 
 MOST_COST = 0.002  # The accuracy that may go by skipping the network, and again by stopping it early.
-DOUBT_ROWS = 50  # With this many validation rows, only half of what seems safe to skip is skipped.
+DOUBT_ROWS = 50  # Few validation rows earn less trust: with so many, half of what seems safe is skipped.
 MOST_ROWS = 20_000  # More validation rows would change nothing.
 BLOCK_SCORES = 1 << 21  # Rows times labels, at once.
 # With more labels than these together, a row keeps its own and its likeliest, and an even sample of the rest.
@@ -113,8 +113,8 @@ class LabelStacking:
         whole_N = right(whole_NK)
         threshold = cascade_threshold(labels.margin(ngrams_NK), whole_N - right(stacking.alone(ngrams_NK)))
 
-        # A prefix could end its row's reading if it is surer than all before it. Where it does, its answer
-        # takes the place of the next such prefix's, or of the whole text's.
+        # A row can exit only at a prefix that is surer than all its earlier ones. What an exit loses is
+        # measured against the row's next such prefix, or against the whole text.
         stacking = replace(stacking, threshold=threshold)
         surest_N, stops = np.where(stacking.skips(labels, ngrams_NK), np.inf, -np.inf), []
         for prefix in prefixes:

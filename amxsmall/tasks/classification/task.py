@@ -1,4 +1,4 @@
-"""Classification as the commands see it: labels in files, with a word about what looks like a slip."""
+"""Classification for `train` and `eval`: how files hold labels, with warnings of likely mistakes."""
 
 import json
 import logging
@@ -9,7 +9,7 @@ from numbers import Number
 from typing import Any
 
 from amxsmall.errors import DataError
-from amxsmall.rows.cells import unguarded, unpacked
+from amxsmall.rows.cells import parsed_cell, unguarded
 from amxsmall.rows.fields import field_value, whole_characters
 from amxsmall.rows.labelled.compact import PackedProbabilities
 from amxsmall.rows.labelled.labels import unjoined
@@ -17,7 +17,7 @@ from amxsmall.tasks.classification.classifier import Classifier
 from amxsmall.tasks.classification.labels import are_flags
 from amxsmall.tasks.classification.soft_labels import checked_probabilities
 from amxsmall.tasks.shared.metrics import Scores
-from amxsmall.tasks.shared.spellings import warn_of_twins
+from amxsmall.tasks.shared.spellings import warn_of_near_duplicates
 from amxsmall.tasks.shared.task import Column, ReportTable, Task, label_tables
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ def read_labels(
 
     labels = labels if separator else unjoined(labels)
     counts = Counter(name for row in labels for name in ([row] if isinstance(row, str) else row))
-    warn_of_twins(counts)
+    warn_of_near_duplicates(counts)
     lone = sum(count == 1 for count in counts.values())
     if lone > max(MANY_LONE_LABELS, len(labels) / 2):
         log.warning("%d labels occur only once. Check that %r is the label field.", lone, field)
@@ -101,7 +101,7 @@ def _probabilities(value: Any, place: str) -> Mapping[str, float] | None:
         if _are_plain(value.names):
             return value
         value = dict(value)
-    if isinstance(value, str) and isinstance(items := unpacked(f"[{value}]"), list) and len(items) == 1:
+    if isinstance(value, str) and isinstance(items := parsed_cell(f"[{value}]"), list) and len(items) == 1:
         value = items[0]
     if (
         isinstance(value, list)

@@ -1,1 +1,1 @@
-"""A unit vector for each text, and labels chosen by how near their own vectors are."""
+"""Sentence embeddings, and zero-shot classification by them."""

@@ -162,14 +162,14 @@ def _labelled(X: Any, y: Any, labels: Sequence[str]) -> Labelled:
 
 
 def _loss(tagging: Tagging, tags_LT: np.ndarray, weight_T: np.ndarray) -> TaskLoss:
-    def loss(network: Network, states_TD: Tensor, read: ChunkBatch, *_: np.ndarray) -> Tensor:
+    def loss(network: Network, states_TD: Tensor, chunked: ChunkBatch, *_: np.ndarray) -> Tensor:
         logits_TC, total = network.head(states_TD, HEAD), Tensor(0)
-        owned = read.token_T[read.owned_T]
+        owned = chunked.token_T[chunked.owned_T]
         wanted_LT, share_T = (
-            np.zeros((len(tags_LT), len(read.token_T)), np.int64),
-            np.zeros(len(read.token_T)),
+            np.zeros((len(tags_LT), len(chunked.token_T)), np.int64),
+            np.zeros(len(chunked.token_T)),
         )
-        wanted_LT[:, read.owned_T], share_T[read.owned_T] = tags_LT[:, owned], weight_T[owned]
+        wanted_LT[:, chunked.owned_T], share_T[chunked.owned_T] = tags_LT[:, owned], weight_T[owned]
         for wanted_T, columns in zip(wanted_LT, tagging.columns, strict=True):
             total = total + cross_entropy(logits_TC[:, columns], wanted_T, share_T)
         return total

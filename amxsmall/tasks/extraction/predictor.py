@@ -170,6 +170,6 @@ def tag_scores(network: Network, tokenizer: Tokenizer, tagging: Tagging, texts: 
     """Each token's scores come from the one chunk that owns it, so a span may cross from chunk to chunk."""
     tokens = tokenizer.encode(texts)
     logits_TC = np.empty((len(tokens.ids), tagging.tag_count), np.float32)
-    for _, read, states_TD in read_all(network, Chunks(tokens, tokenizer.start_id)):
-        logits_TC[read.token_T[read.owned_T]] = network.head(states_TD, HEAD).data[read.owned_T]
+    for _, chunked, states_TD in read_all(network, Chunks(tokens, tokenizer.start_id)):
+        logits_TC[chunked.token_T[chunked.owned_T]] = network.head(states_TD, HEAD).data[chunked.owned_T]
     return TagScores(tagging, texts, tokens, logits_TC)

@@ -1,4 +1,4 @@
-"""Scoring spans."""
+"""Scoring spans: precision, recall and F1 over exact matches."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -13,8 +13,8 @@ from amxsmall.tasks.shared.metrics import (
     calibration_error,
     commonest,
     coverage_table,
+    evenly_spaced,
     scores_by_label,
-    spread,
 )
 from amxsmall.tasks.shared.row_weights import or_ones
 from amxsmall.tasks.shared.uncertainty import ratio_interval
@@ -58,7 +58,7 @@ def span_scores(
         "coverage": coverage_table(confidence_S, right_S, weight_S),
         "mistakes": [
             {"text": texts[row], "true": quoted(row, true[row]), "predicted": quoted(row, predicted[row])}
-            for row in spread(np.flatnonzero([t != p for t, p in pairs]))
+            for row in evenly_spaced(np.flatnonzero([t != p for t, p in pairs]))
         ],
     }
 

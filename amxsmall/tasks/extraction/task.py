@@ -1,4 +1,4 @@
-"""Extraction as the commands see it."""
+"""Extraction for `train` and `eval`: how files hold its spans, and how its scores print."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from amxsmall.rows.labelled.offsets import in_characters
 from amxsmall.tasks.extraction.extractor import Extractor
 from amxsmall.tasks.extraction.spans import Span, checked_spans, confidence_of
 from amxsmall.tasks.shared.metrics import Scores
-from amxsmall.tasks.shared.spellings import warn_of_twins
+from amxsmall.tasks.shared.spellings import warn_of_near_duplicates
 from amxsmall.tasks.shared.task import LABEL_FIELDS, Column, Fields, ReportTable, Task, label_tables
 
 SPAN_FIELDS = ("spans", "entities")
@@ -33,7 +33,7 @@ class Extraction(Task):
             inputs, column.filled("Write [] for no spans in"), column.places, column.options
         )
         rows = list(map(checked_spans, inputs, marked, column.places))
-        warn_of_twins(name for spans in rows for *_, name in spans)
+        warn_of_near_duplicates(name for spans in rows for *_, name in spans)
         return [list(map(_with_confidence, spans, given)) for spans, given in zip(rows, marked, strict=True)]
 
     def tables(self, scores: Scores) -> list[ReportTable]:

@@ -159,10 +159,10 @@ class Cascade(Predictor):
             chunks = Chunks(self.stored.tokenizer.encode([text[:read]]), self.stored.tokenizer.start_id)
             towards_D = self.stored.weights[f"{HEAD}.matrix"] @ direction_C
             towards_D *= self._stacking.network_weight / chunks.rows.sum()
-            for _, reading, states_TD in read_all(self.network(options.precision), chunks):
-                starts = chunks.tokens.starts[reading.token_T[reading.owned_T]]
+            for _, chunked, states_TD in read_all(self.network(options.precision), chunks):
+                starts = chunks.tokens.starts[chunked.token_T[chunked.owned_T]]
                 owners = word_T[(spans_T2[:, 0].searchsorted(starts, "right") - 1).clip(0)]
-                np.add.at(weight_W, owners, states_TD.data[reading.owned_T] @ towards_D)
+                np.add.at(weight_W, owners, states_TD.data[chunked.owned_T] @ towards_D)
         weight_W = np.array([float(f"{weight:.4g}") for weight in weight_W])
         size_W, spans_W2 = (
             np.abs(weight_W) if signed else weight_W,

@@ -1,1 +1,1 @@
-"""A number for each text, such as its quality or its stars."""
+"""Regression: a number for each text, such as its quality or its stars."""

@@ -176,9 +176,14 @@ class ScoreObjective(Objective[ScorePredictor]):
         return ScorePredictor.of(network, self._scale, self._stacking, self._words)
 
     def _loss(
-        self, network: Network, states_TD: Tensor, read: ChunkBatch, text_B: np.ndarray, example_K: np.ndarray
+        self,
+        network: Network,
+        states_TD: Tensor,
+        chunked: ChunkBatch,
+        text_B: np.ndarray,
+        example_K: np.ndarray,
     ) -> Tensor:
-        error_B1 = network.head(example_means(states_TD, read, example_K), HEAD) - self._targets_N1[text_B]
+        error_B1 = network.head(example_means(states_TD, chunked, example_K), HEAD) - self._targets_N1[text_B]
         return (error_B1 * error_B1).mean()
 
 

@@ -1,4 +1,4 @@
-"""How near predicted numbers are to the true ones."""
+"""Scoring a regression: Pearson's and Spearman's correlations, and the mean absolute error."""
 
 from collections.abc import Sequence
 

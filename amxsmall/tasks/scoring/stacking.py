@@ -1,4 +1,4 @@
-"""How a scorer's two branches become one score, and when the n-grams may answer alone.
+"""Stacking a scorer's two tiers, and the margins of its cascade and its early exit.
 
 All of it is fitted on validation rows, and all of it is in standard units: see Scale.
 """
@@ -13,10 +13,10 @@ import numpy as np
 from amxsmall.tasks.lexical.early_exit import PrefixScores
 from amxsmall.tasks.shared.details import check_finite
 
-PRIOR_ROWS = 2.0  # How hard the usual weights pull. The two branches agree so well that few rows cannot tell.
+PRIOR_ROWS = 2.0  # A ridge penalty towards the usual weights, since the tiers' scores are nearly collinear.
 MOST_FLIPPED = 0.01  # Rows that the cascade may put across a cutoff, as a share of its rarer side.
 CUTOFF_QUANTILES = np.linspace(0.05, 0.95, 19)
-LEAST_ROWS = 30  # Fewer validation rows say too little of how far the branches differ.
+LEAST_ROWS = 30  # Fewer validation rows say too little of how far the tiers differ.
 DOUBT_ROWS = 30  # With this many, the margin is twice as wide as seems safe.
 
 

@@ -1,4 +1,4 @@
-"""Scoring as the commands see it: which columns of numbers are scores, and how a table spells them."""
+"""Scoring for `train` and `eval`: which columns of numbers are scores, and how a table writes them."""
 
 import logging
 import re

@@ -25,7 +25,7 @@ FINISHING_SECONDS, FINISHING_SHARE = 1.5, 0.02
 VALIDATION_CHARACTERS_A_SECOND, LEAST_VALIDATION_ROWS = 8000, 200
 WARM_UP_STEPS = 2  # They load the kernels, and say nothing of the pace.
 
-# Beyond the rows themselves. These are a little under what is measured, so that what would fit is let in.
+# Beyond the rows themselves. These are a little under what is measured, so that nothing that fits is refused.
 NETWORK_BYTES, ROW_BYTES = 100e6, 100
 WORD_TIER_ROW_BYTES, WORD_TIER_CHARACTER_BYTES = 200, 1.0
 CHARACTERS_A_TOKEN = 5
@@ -64,7 +64,7 @@ class TimeLimit:
         return step
 
     def _core_share(self) -> float:
-        """Of a core, that this process has had so far. Other work may be sharing it."""
+        """The share of a core that this process has had so far. Other work may be sharing it."""
         return min((time.process_time() - self._cpu_made + 0.1) / (time.perf_counter() - self._made + 0.1), 1)
 
 

@@ -66,7 +66,7 @@ class Hyperparameters:
     batch_examples: int = BATCH_EXAMPLES
     most_tokens: int = MOST_TOKENS
     int8: bool = False  # Whether the products are in int8, where that is faster and the user does not choose.
-    crops: bool = False  # Whether a part of a text tells its answer, so that training need not read it all.
+    crops: bool = False  # Whether a part of a text tells its answer, so training may crop it at random.
     head_rate: float = 1  # As a multiple of `rate`.
 
 
@@ -85,6 +85,10 @@ class Training:
     efforts: dict[str, Any] = field(default_factory=dict)  # The validation score and speed of each.
     start: str = ""  # The model that it started from.
     update: dict[str, Any] | None = None  # What changed, if it updated that model.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The first release's pickles have no `efforts`, and a default factory does not fill them in."""
+        vars(self).update({"efforts": {}} | state)
 
 
 # From the states of K chunks, the text of each example and the example of each chunk, to a mean loss.
@@ -162,7 +166,7 @@ class FineTuning:
         )
 
         def affordable(steps: float) -> float:
-            """Of those that there is time for, some go to the validation rows, and to learning those last."""
+            """The `steps` that there is time for, less the time to validate and then learn those rows."""
             steps -= self._limit.finishing_epochs * pass_steps * len(self._text) / len(examples)
             last = 2 * LAST_PASSES * (len(self._text) / len(examples) - 1) * pass_steps
             return max(min(steps, pass_steps - 1), steps - last)
@@ -208,7 +212,7 @@ class FineTuning:
         """The batches of each. Past the most tokens, the last is a random part of an epoch."""
         if self._settings.epochs:
             return [self._batches(examples) for _ in range(self._settings.epochs)]
-        tokens, most = self._rows[examples].sum(), self._hyperparameters.most_tokens
+        tokens, most = self._rows[examples].sum(), float(self._hyperparameters.most_tokens)
         passes = round(min(max(self._hyperparameters.budget / math.sqrt(tokens), LEAST_EPOCHS), MOST_EPOCHS))
         if self._limit.is_set:
             most = TOKENS_A_SECOND * self._settings.threads * self._limit.seconds
@@ -226,7 +230,7 @@ class FineTuning:
         return epochs
 
     def _validate(self, validate: Validator, progress: Progress, step: int, loss: float, bar: tqdm) -> None:
-        """At the end of an epoch: keep these weights if they are good, and stop if they no longer improve."""
+        """Early stopping: keep an epoch's weights if they are good, and stop if patience runs out."""
         (score, count), epoch = validate(self.frozen()), progress.epochs_done
         bar.set_postfix_str(f"validation {score:.3f}")
         if bar.disable:
@@ -292,17 +296,19 @@ class FineTuning:
         first, counts = self._first_chunk[examples], self._end_chunk[examples] - self._first_chunk[examples]
         example_K = np.repeat(np.arange(len(examples)), counts)
         chosen = first[example_K] + positions_within(counts)
-        read = self._chunks.read_cropped(chosen, self._crop, rng) if self._crop else self._chunks.read(chosen)
-        # A token that is sometimes hidden must also be told from its context and its shape.
-        hidden_T = read.owned_T & (rng.random(len(read.owned_T)) < self._hyperparameters.token_dropout)
-        read.batch.ids_T[hidden_T] = self._start.tokenizer.unknown_id
+        chunked = (
+            self._chunks.read_cropped(chosen, self._crop, rng) if self._crop else self._chunks.read(chosen)
+        )
+        # Token dropout: the network must also be able to tell a token from its context and its shape.
+        hidden_T = chunked.owned_T & (rng.random(len(chunked.owned_T)) < self._hyperparameters.token_dropout)
+        chunked.batch.ids_T[hidden_T] = self._start.tokenizer.unknown_id
         if isinstance(self._table, Int8Table):
-            read.batch.ids_T = self._ids_U.searchsorted(read.batch.ids_T)
+            chunked.batch.ids_T = self._ids_U.searchsorted(chunked.batch.ids_T)
         routes: list[Route] = []
         states_TD = self._network.states(
-            read.batch, Dropout(self._hyperparameters.channel_dropout, rng), routes
+            chunked.batch, Dropout(self._hyperparameters.channel_dropout, rng), routes
         )
-        loss = self._task_loss(self._network, states_TD, read, self._text[examples], example_K)
+        loss = self._task_loss(self._network, states_TD, chunked, self._text[examples], example_K)
         return balanced(loss, routes)
 
 

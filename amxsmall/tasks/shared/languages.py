@@ -1,4 +1,4 @@
-"""Whether a model suits the language of some rows, by how well its vocabulary spells them.
+"""Choosing `base` or `multilingual` for some rows, by the fertility (tokens a word) of their vocabularies.
 
 A vocabulary holds whole the words of the text that it was made for. Typos, names and jargon are cut up
 by `base` and `multilingual` alike, so only another language makes `base` much the longer.

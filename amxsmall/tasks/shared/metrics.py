@@ -1,4 +1,4 @@
-"""The parts that each task's scores are made of, as plain dictionaries."""
+"""The metrics that tasks share: precision, recall, F1, calibration error (ECE), coverage and confusions."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -77,6 +77,6 @@ def commonest(confusions: Counter[tuple[Any, Any]]) -> list[dict[str, Any]]:
     return [{"true": true, "predicted": predicted, "count": count} for (true, predicted), count in ranked]
 
 
-def spread(rows: np.ndarray) -> list[int]:
+def evenly_spaced(rows: np.ndarray) -> list[int]:
     """A few from all over, because files are often sorted by label."""
     return rows[:: max(len(rows) // MISTAKES, 1)][:MISTAKES].tolist()

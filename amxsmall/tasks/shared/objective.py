@@ -51,8 +51,8 @@ class Objective(ABC, Generic[P]):
 
     rows: Labelled
     weight_N: np.ndarray | None = None  # Of `rows`. None if they are all alike.
-    # `split` sets these. The first is for the scores that are reported, with its weights. The second is
-    # drawn from it by those weights, so that nothing else needs to know of them.
+    # `split` sets these. `scored` and its weights give the reported scores. `validation` is resampled
+    # from it by those weights, so that early stopping and calibration need not know of them.
     scored: Labelled
     scored_weight_N: np.ndarray | None
     validation: Labelled
@@ -128,7 +128,7 @@ class Objective(ABC, Generic[P]):
 def hold_out(
     texts: Sequence[str], kinds: Sequence[Hashable], seed: int, most: int = MOST_TEXTS
 ) -> np.ndarray:
-    """A mask of a tenth of the rows of each kind, at random, or of `most` of their texts.
+    """A stratified split: a mask of a random tenth of the rows of each kind, up to `most` texts.
 
     Repeats of a text stay together, whatever their case, blanks and punctuation, or they would flatter the
     score. A kind of under five texts gives none.

@@ -130,15 +130,15 @@ def read_all(network: Network, chunks: Chunks) -> Iterator[tuple[np.ndarray, Chu
     """Every chunk's states, a batch at a time, so that no text is too long for memory."""
     for chosen in batch_by_size(chunks.rows, BATCH_TOKENS):
         pause_point()
-        read = chunks.read(chosen)
+        chunked = chunks.read(chosen)
         with no_grad():
-            states_TD = network.states(read.batch)
-        yield chosen, read, states_TD
+            states_TD = network.states(chunked.batch)
+        yield chosen, chunked, states_TD
 
 
-def example_means(states_TD: Tensor, read: ChunkBatch, example_K: np.ndarray) -> Tensor:
+def example_means(states_TD: Tensor, chunked: ChunkBatch, example_K: np.ndarray) -> Tensor:
     """In training, the mean state of each of a batch's examples, (B, D)."""
-    example_T = example_K[read.chunk_T]
+    example_T = example_K[chunked.chunk_T]
     tokens_B1 = np.bincount(example_T)[:, None].astype(np.float32)
     return pool(states_TD, example_T, len(tokens_B1)) / tokens_B1
 
@@ -146,8 +146,8 @@ def example_means(states_TD: Tensor, read: ChunkBatch, example_K: np.ndarray) ->
 def mean_states(network: Network, chunks: Chunks) -> Tensor:
     """The mean state of each text, (N, D)."""
     sums_KD = np.empty((len(chunks.text), network.config.width), np.float32)
-    for chosen, read, states_TD in read_all(network, chunks):
-        sums_KD[chosen] = pool(states_TD, read.chunk_T, len(chosen)).data
+    for chosen, chunked, states_TD in read_all(network, chunks):
+        sums_KD[chosen] = pool(states_TD, chunked.chunk_T, len(chosen)).data
     N = len(chunks.tokens.bounds) - 1
     rows_N1 = np.bincount(chunks.text, chunks.rows, N).astype(np.float32)[:, None]
     return pool(sums_KD, chunks.text, N) / rows_N1

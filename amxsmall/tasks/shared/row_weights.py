@@ -1,4 +1,4 @@
-"""How much each row counts. A weight of 2 is like two such rows, and one of 0 like none."""
+"""Sample weights: a weight of 2 is like two such rows, and one of 0 like none."""
 
 from decimal import Decimal
 from itertools import compress
@@ -38,7 +38,7 @@ def or_ones(weight_N: np.ndarray | None, rows: int) -> np.ndarray:
 
 
 def drawn_by_weight(weight_N: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """N rows, in order. Each comes as often as its share of the weight says, rounded up or down by chance."""
+    """Systematic resampling: N rows in order, each about as often as its share of the weight."""
     ends_N = np.cumsum(weight_N)
     points_N = (rng.random() + np.arange(len(ends_N))) * (ends_N[-1] / len(ends_N))
     return ends_N[:-1].searchsorted(points_N, "right")

@@ -15,12 +15,12 @@ log = logging.getLogger(__name__)
 def respellings(found: Iterable[Any], known: Iterable[Any]) -> dict[Any, Any]:
     """For each label that is not known but can mean only one that is, that one. Warns of the rest."""
     known = set(known)
-    strangers = sorted(set(found) - known, key=str)
-    meant = _meant(strangers, known)
+    unknown = sorted(set(found) - known, key=str)
+    meant = _meant(unknown, known)
     if meant:
         name = next(iter(meant))
         log.info("Labels read as the model spells them, such as %r as %r: %d.", name, meant[name], len(meant))
-    if unseen := [name for name in strangers if name not in meant]:
+    if unseen := [name for name in unknown if name not in meant]:
         log.warning("Labels that training never saw, such as %r: %d.", unseen[0], len(unseen))
     return meant
 
@@ -31,15 +31,15 @@ def known_spellings(found: Collection[Any], known: Iterable[Any]) -> dict[Any, A
     return {name: x for name, x in _meant(set(found) - known, known).items() if x not in found}
 
 
-def warn_of_twins(names: Iterable[str]) -> None:
+def warn_of_near_duplicates(names: Iterable[str]) -> None:
     """They are not merged, since 1.1 and 1.10, or US and us, may really differ."""
-    if twins := [group for group in _by_meaning(set(names)).values() if len(group) > 1]:
-        log.warning("%r and %r count as different labels (%d like this).", *twins[0][:2], len(twins))
+    if groups := [group for group in _by_meaning(set(names)).values() if len(group) > 1]:
+        log.warning("%r and %r count as different labels (%d like this).", *groups[0][:2], len(groups))
 
 
-def _meant(strangers: Collection[Any], known: Iterable[Any]) -> dict[Any, Any]:
-    groups = _by_meaning(known) if strangers else {}
-    return {name: group[0] for name in strangers if len(group := groups.get(_meaning(name), [])) == 1}
+def _meant(unknown: Collection[Any], known: Iterable[Any]) -> dict[Any, Any]:
+    groups = _by_meaning(known) if unknown else {}
+    return {name: group[0] for name in unknown if len(group := groups.get(_meaning(name), [])) == 1}
 
 
 def _by_meaning(names: Iterable[Any]) -> dict[Hashable, list[Any]]:

@@ -1,4 +1,4 @@
-"""The body that a task's training starts from: a pretrained one, or a new one with its own vocabulary."""
+"""Transfer learning: the pretrained body that a task starts from, or a new one with its own vocabulary."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -55,9 +55,9 @@ def choose_start(
     config = preset_named(preset or "small")
     some = slice(None, None, 1 + sum(map(len, texts)) // VOCABULARY_CHARACTERS)
     if start == SCRATCH or (start is None and preset not in (None, "small")):
-        walls = span_edges or [()] * len(texts)
+        boundaries = span_edges or [()] * len(texts)
         learnt = train_bpe_between(
-            texts[some], walls[some], config.vocabulary_size, fold_case=config.token_features
+            texts[some], boundaries[some], config.vocabulary_size, fold_case=config.token_features
         )
         config = replace(config, vocabulary_size=learnt.vocabulary_size)
         return Start(config, learnt, initial_weights(config, np.random.default_rng(seed)), False)
@@ -67,7 +67,7 @@ def choose_start(
     if preset and stored.config != replace(config, vocabulary_size=stored.config.vocabulary_size):
         raise UsageError(f"{name} does not have the shape of the preset {preset!r}. Name only one of them.")
     if stored.config.causal:
-        stored = _looking_both_ways(stored)
+        stored = _bidirectional(stored)
     kept = stored.weights if stored.task == task else shapes(stored.config)
     weights = {key: stored.weights[key] for key in kept}
     if LINE_BREAK in stored.weights or any(mark in text for text in texts for mark in LINE_BREAKS):
@@ -78,7 +78,7 @@ def choose_start(
     return Start(stored.config, tokenizer, weights, True, name)
 
 
-def _looking_both_ways(stored: folder.Stored) -> folder.Stored:
+def _bidirectional(stored: folder.Stored) -> folder.Stored:
     """A task has the whole text, so a language model may see as far ahead as it saw behind."""
     config = replace(stored.config, causal=False, window=2 * stored.config.window)
     new = {

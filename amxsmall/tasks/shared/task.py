@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from amxsmall.errors import DataError
 from amxsmall.model.folder import Location, Stored
-from amxsmall.rows.cells import unpacked
+from amxsmall.rows.cells import parsed_cell
 from amxsmall.rows.fields import choose_field, field_value, fold, has_field
 from amxsmall.rows.options import ReadOptions
 from amxsmall.rows.row import Row, split_place
@@ -42,7 +42,7 @@ class Column:
     @cached_property
     def values(self) -> list[Any]:
         """With the lists in a table's cells unpacked, and None for a blank."""
-        return [unpacked(field_value(row.fields, self.field)) for row in self.rows]
+        return [parsed_cell(field_value(row.fields, self.field)) for row in self.rows]
 
     @property
     def places(self) -> list[str]:

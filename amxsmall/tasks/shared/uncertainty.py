@@ -1,4 +1,4 @@
-"""How far a measured figure may be from the true one. Intervals are at 95%, and take rows as independent."""
+"""Standard errors and confidence intervals. Intervals are at 95%, and take rows as independent."""
 
 import math
 
@@ -15,12 +15,12 @@ def standard_error(sums_N: np.ndarray, counts_N: np.ndarray) -> float | None:
     N = np.count_nonzero(counts_N)
     if N < 2:
         return None
-    surprises_N = sums_N - counts_N * sums_N.sum() / counts_N.sum()
-    return float(np.sqrt(N / (N - 1) * np.sum(surprises_N**2)) / counts_N.sum())
+    residuals_N = sums_N - counts_N * sums_N.sum() / counts_N.sum()
+    return float(np.sqrt(N / (N - 1) * np.sum(residuals_N**2)) / counts_N.sum())
 
 
-def interval(right: float, n: float) -> tuple[float, float]:
-    """Clopper and Pearson's, which covers the true share at least 95% of the time, even near 0 and 1."""
+def clopper_pearson(right: float, n: float) -> tuple[float, float]:
+    """The exact binomial interval: it covers the true share at least 95% of the time, even near 0."""
     low = betaincinv(right, n - right + 1, 0.025) if right else 0
     high = betaincinv(right + 1, n - right, 0.975) if right < n else 1
     return float(low), float(high)
@@ -33,19 +33,19 @@ def margin_of_error(score: float, count: int) -> float:
 
 
 def effective_count(weight_N: np.ndarray, counts_N: np.ndarray | float = 1.0) -> float:
-    """The number of unweighted things that would tell as much, by Kish's formula."""
+    """Kish's effective sample size."""
     return float(np.sum(weight_N * counts_N) ** 2 / np.sum(weight_N**2 * counts_N))
 
 
 def share_interval(share: float, influence_N: np.ndarray, things: float) -> Interval:
-    """For a score from 0 to 1, of whose error each row has the part `influence_N`.
+    """For a score from 0 to 1, where `influence_N` is each row's part in its error.
 
-    It is `interval` for as many coin tosses as would vary as much (Korn and Graubard, 1998), but no more
-    than there are things. A bootstrap would call a perfect score on two rows certain.
+    It is `clopper_pearson` at the effective sample size (Korn and Graubard, 1998), which is at most the
+    number of things. A bootstrap would call a perfect score on two rows certain.
     """
     share, variance = min(share, 1), np.sum(influence_N**2)
-    tosses = min(things, share * (1 - share) / variance) if variance and 1e-9 < share < 1 - 1e-9 else things
-    return list(interval(share * tosses, tosses))
+    size = min(things, share * (1 - share) / variance) if variance and 1e-9 < share < 1 - 1e-9 else things
+    return list(clopper_pearson(share * size, size))
 
 
 def ratio_interval(right_N: np.ndarray, weight_N: np.ndarray, counts_N: np.ndarray | float = 1.0) -> Interval:

@@ -3,13 +3,13 @@
 import pytest
 
 from amxsmall.errors import DataError
-from amxsmall.rows.cells import unpacked
+from amxsmall.rows.cells import parsed_cell
 from amxsmall.tasks.classification.task import read_labels
 from amxsmall.tasks.shared.spellings import respellings
 
 
 def read(*cells, field="label"):
-    return read_labels(list(map(unpacked, cells)), [f"f:{n}" for n in range(1, len(cells) + 1)], field)
+    return read_labels(list(map(parsed_cell, cells)), [f"f:{n}" for n in range(1, len(cells) + 1)], field)
 
 
 def test_brackets_alone_do_not_make_a_list():

@@ -43,3 +43,12 @@ def test_a_pipeline_scores_with_metadata_routing_on(classifier):
     sklearn, pipeline = pytest.importorskip("sklearn"), pytest.importorskip("sklearn.pipeline")
     with sklearn.config_context(enable_metadata_routing=True):
         assert pipeline.make_pipeline(classifier).score(*ROWS["classifier"]) > 0.95
+
+
+def test_the_first_releases_pickle_of_training_still_opens():
+    pickled = (
+        b"camxsmall.tasks.shared.fine_tuning\nTraining\n)\x81"
+        b"(Vrows\nI40\nVepochs\nI2\nVtokens\nI900\nVseconds\nF1.5\nVvalidation\n}db."
+    )
+    training = pickle.loads(pickled)
+    assert (training.rows, training.tokens, training.efforts, training.update) == (40, 900, {}, None)

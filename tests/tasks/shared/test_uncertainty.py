@@ -6,7 +6,7 @@ from amxsmall.tasks.answering.scores import scores_with_intervals
 from amxsmall.tasks.classification.scores import label_scores
 from amxsmall.tasks.extraction.scores import span_scores
 from amxsmall.tasks.scoring.scores import regression_scores
-from amxsmall.tasks.shared.uncertainty import interval, standard_error
+from amxsmall.tasks.shared.uncertainty import clopper_pearson, standard_error
 
 
 def test_equal_documents_have_the_usual_standard_error():
@@ -18,7 +18,7 @@ def test_equal_documents_have_the_usual_standard_error():
 
 @pytest.mark.parametrize("right", [0, 1, 250, 500])
 def test_the_interval_is_scipys_exact_one(right):
-    assert interval(right, 500) == pytest.approx(tuple(binomtest(right, 500).proportion_ci()))
+    assert clopper_pearson(right, 500) == pytest.approx(tuple(binomtest(right, 500).proportion_ci()))
 
 
 def test_a_perfect_score_on_two_rows_is_anything_but_certain():
