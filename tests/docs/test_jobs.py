@@ -69,6 +69,8 @@ def test_label(server, monkeypatch):
 
 def test_classify():
     check(JOBS / "classify.md")
+    assert "Photosynthesis" in rows_of("other.csv")[-1]["text"] and len(rows_of("sorted.csv")) >= 4
+    assert amxsmall.load("tickets-2").classes_.tolist() == sorted({*tiny.LABELS, "stock"})
 
 
 def test_redact():
