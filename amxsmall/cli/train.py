@@ -100,7 +100,7 @@ def execute(args: argparse.Namespace) -> Report:
     if args.validation:
         held = read_examples(args.validation, options, named, fields, examples.task)
         validation, teacher = (held.texts, held.answers, held.weights), held.teacher
-    job = FitJob(work_beside(args.output), began)
+    job = FitJob(work_beside(args.output), began, [examples.answers, *examples.fit_arguments.values()])
     try:
         suspects = find_suspects(model, examples) if lists_suspects else None  # First, to count in --minutes.
         model.fit(

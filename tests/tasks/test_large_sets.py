@@ -10,16 +10,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array, eye
+from scipy.special import expit
 
 import amxsmall
 from amxsmall.errors import DataError
 from amxsmall.model import folder
+from amxsmall.model.network import Network
 from amxsmall.rows.labelled import compact
 from amxsmall.rows.options import ReadOptions
 from amxsmall.tasks.classification import classifier, large_head, soft_labels
 from amxsmall.tasks.classification.labels import Labels
 from amxsmall.tasks.examples import Fields, read_examples
 from amxsmall.tasks.lexical import windows
+from amxsmall.tasks.lexical.early_exit import network_scores
 from amxsmall.text import token_store
 from tests import facts, tiny
 from tests.tiny import LABELS, SPANS, TEXTS
@@ -136,3 +139,18 @@ def test_a_large_head_starts_from_its_labels_means_without_the_held_out_rows(tin
     x_ND = 5 + rng.normal(size=(50, 32))[label_N] + 0.3 * rng.normal(size=(300, 32))
     rows_CD = large_head.imprinted(x_ND[:100], csr_array(label_N[:100, None] == np.arange(50)))
     assert_array_equal((x_ND @ rows_CD[:, :-1].T + rows_CD[:, -1]).argmax(axis=1), label_N)
+
+
+def test_a_large_head_for_several_labels_a_row_starts_ranked_and_at_their_frequency(tiny_start, monkeypatch):
+    monkeypatch.setattr(classifier, "LEAST_LABELS", 2)
+    sets = [[f"row {n}", label] for n, label in enumerate(LABELS)]
+    objective = classifier.LabelObjective(TEXTS, sets, None)
+    objective.split(None, 0, np.array([], int))
+    start, chunks, *_ = objective.set_up(tiny_start, None, 0)
+    logits_NC = network_scores(Network.for_inference(start.config, start.weights, "fp32"), chunks)
+    names = sorted({name for row in sets for name in row})
+    assert (
+        np.mean([names[best] in row for best, row in zip(logits_NC.argmax(axis=1), sets, strict=True)]) > 0.9
+    )
+    assert 0.5 < expit(logits_NC).sum(axis=1).mean() < 10
+    amxsmall.Classifier(start=tiny_start, epochs=1).fit(TEXTS, sets)

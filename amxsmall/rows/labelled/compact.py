@@ -48,7 +48,7 @@ def compact_rows(rows: Iterable[Row], *, pack: bool) -> list[Row]:
     """With `pack`, PROBABILITIES are packed. A row's `json` is left saying only that it was JSON."""
     kept: list[Row] = []
     for row in rows:
-        if pack and isinstance(chances := row.fields.get(PROBABILITIES), dict):
+        if pack and (chances := as_dictionary(row.fields.get(PROBABILITIES))):
             row.fields[PROBABILITIES] = PackedProbabilities.of(chances)
         kept.append(Row(_compact(row.fields), row.place, row.json and "{}"))
         if len(kept) % CHECKED_ROWS == 0 and (free := free_memory()) < LEAST_FREE_BYTES:
@@ -73,6 +73,15 @@ def repack(columns: Iterable[list[Any]]) -> None:
     while pickled:
         column, values = pickled.pop()
         column += pickle.loads(values)
+
+
+def as_dictionary(value: Any) -> dict[Any, Any] | None:
+    """From an object, or Parquet's struct or map. A struct has a null for each key that the row lacks."""
+    if isinstance(value, list) and value and all(isinstance(x, tuple) and len(x) == 2 for x in value):
+        value = dict(value)
+    if isinstance(value, dict) and None in value.values():
+        return {name: item for name, item in value.items() if item is not None}
+    return value if isinstance(value, dict) else None
 
 
 def _compact(value: Any) -> Any:

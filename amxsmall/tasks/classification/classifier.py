@@ -187,10 +187,11 @@ class LabelObjective(Objective[LabelPredictor]):
         setup = Setup(
             body, body.chunks(self.rows.inputs), self._loss(), self._hyperparameters(body.pretrained)
         )
-        if len(self._labels.names) < LEAST_LABELS or self._labels.multi_label:
+        if len(self._labels.names) < LEAST_LABELS:
             return setup
+        weight_N = None if self._labels.multi_label else self._emphasis()[1]
         return with_large_head(
-            setup, self.rows.inputs, self._targets_NC, self._emphasis()[1], self.held_N, bool(self.update)
+            setup, self.rows.inputs, self._targets_NC, weight_N, self.held_N, bool(self.update)
         )
 
     def validate(self, network: Network) -> tuple[float, int]:

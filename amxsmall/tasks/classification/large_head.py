@@ -1,7 +1,7 @@
 """Extreme classification: weight imprinting and a sampled softmax, for thousands of labels with few rows.
 
 A label that a step seldom meets learns too slowly from random weights. So it starts as the mean state of its
-rows, and a step touches only the batch's labels and a sample of the others.
+rows, and with one label a row a step touches only the batch's labels and a sample of the rest.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from amxsmall.autograd.sampled_softmax import sampled_softmax
 from amxsmall.model.chunks import ChunkBatch, Chunks, positions_within
 from amxsmall.model.negatives import Proposal
 from amxsmall.model.network import Network
-from amxsmall.model.weights import HEAD_ROWS
+from amxsmall.model.weights import HEAD_ROWS, heads_as_matrices
 from amxsmall.tasks.shared.fine_tuning import TaskLoss
 from amxsmall.tasks.shared.objective import Setup
 from amxsmall.tasks.shared.predictor import HEAD, blocks, example_means, mean_states
@@ -26,6 +26,7 @@ NEGATIVES = 1024
 HEAD_RATE = 3  # As a multiple of the body's.
 FULL_RATE_ROWS, LEAST_RATE = 80, 0.25  # The first counts rows a label.
 ROWS_A_LABEL, CHARACTERS_A_ROW = 8, 400  # The most that its mean is taken from.
+LEVEL_ROWS = 128
 SHRINKAGE = 0.1  # Of the covariance, towards a sphere.
 SHARPNESS = 15  # The logit of a text that lies in just the direction of a label's mean.
 
@@ -34,23 +35,33 @@ def with_large_head(
     setup: Setup,
     texts: Sequence[str],
     targets_NC: csr_array,
-    weight_N: np.ndarray,
+    weight_N: np.ndarray | None,
     held_N: np.ndarray,
     is_trained: bool = False,
 ) -> Setup:
-    """For one label a row. `weight_N` weighs the rows' losses, and `held_N` marks those not to learn from."""
-    start, rows = setup.start, _some_of_each(targets_NC, np.flatnonzero(~held_N))
-    weights = {name: array for name, array in start.weights.items() if not name.startswith(f"{HEAD}.")}
-    if is_trained:  # An update goes on from the head that it has.
-        head_DC = np.vstack([start.weights[f"{HEAD}.matrix"], start.weights[f"{HEAD}.bias"]])
-        weights[HEAD + HEAD_ROWS] = np.ascontiguousarray(head_DC.T)
-    else:
+    """`held_N` marks the rows not to learn from. An update goes on from the head that it has.
+
+    `weight_N` weighs the rows' losses. It is None with several labels a row, which keep their own loss.
+    """
+    start, matrix, bias = setup.start, f"{HEAD}.matrix", f"{HEAD}.bias"
+    weights = dict(start.weights)
+    head_CD = np.column_stack([weights.pop(matrix).T, weights.pop(bias)])
+    if not is_trained:
+        rows = _some_of_each(targets_NC, np.flatnonzero(~held_N))
         means_RD = _means(start, [texts[row][:CHARACTERS_A_ROW] for row in rows.tolist()])
-        weights[HEAD + HEAD_ROWS] = imprinted(means_RD, targets_NC[rows])
+        prior_C, head_CD = head_CD[:, -1], imprinted(means_RD, targets_NC[rows])
+        if weight_N is None:  # A sigmoid has no total to divide by, so the labels' frequencies set the level.
+            logits_BC = means_RD[:: -(-len(rows) // LEVEL_ROWS)] @ head_CD[:, :-1].T + head_CD[:, -1]
+            head_CD[:, -1] += prior_C - logits_BC.var() / 2  # The log of the mean odds, were they normal.
+    weights[HEAD + HEAD_ROWS] = np.ascontiguousarray(head_CD)
     rate, (N, C) = setup.hyperparameters.rate, targets_NC.shape
     if start.pretrained:  # Large steps would lose more of what the means tell than few rows could teach.
         rate *= float(np.clip(np.sqrt(N / C / FULL_RATE_ROWS), LEAST_RATE, 1))
     hyperparameters = replace(setup.hyperparameters, rate=rate, head_rate=HEAD_RATE)
+    if weight_N is None:
+        return Setup(
+            replace(start, weights=heads_as_matrices(weights)), setup.chunks, setup.loss, hyperparameters
+        )
     return Setup(
         replace(start, weights=weights), setup.chunks, sampled_loss(targets_NC, weight_N), hyperparameters
     )
@@ -99,10 +110,11 @@ def imprinted(means_ND: np.ndarray, targets_NC: csr_array) -> np.ndarray:
 
 
 def _some_of_each(targets_NC: csr_array, rows: np.ndarray) -> np.ndarray:
-    """A few of these rows for each label."""
-    label_R = targets_NC[rows].argmax(axis=1).ravel()
-    order = np.argsort(label_R, kind="stable")
-    return rows[order[positions_within(np.bincount(label_R)) < ROWS_A_LABEL]]
+    """Each label's likeliest few of these rows."""
+    targets = targets_NC[rows].tocoo()
+    order = np.lexsort((-targets.data.astype(np.float32), targets.col))
+    chosen = order[positions_within(np.bincount(targets.col)) < ROWS_A_LABEL]
+    return rows[np.unique(targets.row[chosen])]
 
 
 def _means(start: Start, texts: Sequence[str]) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import Any
 from amxsmall.errors import DataError
 from amxsmall.rows.cells import parsed_cell, unguarded
 from amxsmall.rows.fields import field_value, whole_characters
-from amxsmall.rows.labelled.compact import PackedProbabilities
+from amxsmall.rows.labelled.compact import PackedProbabilities, as_dictionary
 from amxsmall.rows.labelled.labels import unjoined
 from amxsmall.tasks.classification.classifier import Classifier
 from amxsmall.tasks.classification.labels import are_flags
@@ -103,14 +103,8 @@ def _probabilities(value: Any, place: str) -> Mapping[str, float] | None:
         value = dict(value)
     if isinstance(value, str) and isinstance(items := parsed_cell(f"[{value}]"), list) and len(items) == 1:
         value = items[0]
-    if (
-        isinstance(value, list)
-        and value
-        and all(isinstance(item, tuple) and len(item) == 2 for item in value)
-    ):
-        value = dict(value)
-    if isinstance(value, dict):
-        value = {_name(name, place): p for name, p in value.items() if p is not None}
+    if (chances := as_dictionary(value)) is not None:
+        value = {_name(name, place): p for name, p in chances.items()}
     return None if value in (None, "") else PackedProbabilities.of(dict(checked_probabilities(value, place)))
 
 

@@ -245,6 +245,8 @@ class FineTuned(Estimator[P]):
                 self._predictor, self.training_ = fresh._predictor, fresh.training_
                 return self
 
+        for column in job.spent:
+            column.clear()
         setup = objective.set_up(self.start, self.preset, settings.seed)
         if job.checkpoint:
             job.checkpoint.attach(setup.start, held_N)

@@ -157,6 +157,7 @@ class FitJob:
 
     place: folder.Location | None
     began: float = field(default_factory=time.perf_counter)  # `minutes` count from here.
+    spent: list[list[Any]] = field(default_factory=list)  # Columns to empty once `fit` has its own form.
     checkpoint: FitCheckpoint | None = None  # `fit` sets it.
 
     def finish(self) -> None:
