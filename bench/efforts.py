@@ -18,7 +18,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from sets import CLASSIFICATION, SCORING, read_split
+from sets import CLASSIFICATION, SCORING, read_set, read_split
 
 import amxsmall
 from amxsmall import PredictionOptions, RunSettings, run_corpus
@@ -62,19 +62,19 @@ def efforts(args: argparse.Namespace) -> None:
 
 def beside_fasttext(args: argparse.Namespace) -> None:
     """fastText at its fastest, with no pairs. The number of epochs has no bearing on its speed."""
-    from peers import FastText
+    from peers.fast_text import FastTextOfWords
 
     rows = strict_rows([str(args.data / "pretrain" / "wikipedia")])
     texts, model = [row.fields["text"] for row in islice(rows, ARTICLES)], amxsmall.load(args.model)
-    # With under ten threads it leaves a part of a small matrix uninitialised. It predicts on one.
-    peer = FastText(epoch=1, wordNgrams=1, maxn=0, thread=10).fit(*read_split(args.data, args.set, "train"))
     with tempfile.TemporaryDirectory() as scratch:
+        peer = FastTextOfWords(read_set(args.data, args.set, None), Path(scratch))
+        peer.fit(peer.labelled.train, peer.recipe() | {"epoch": 1})
         corpus, out = Path(scratch, "in.jsonl"), Path(scratch, "out.jsonl")
         corpus.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
         settings = RunSettings("text", workers=1, restart=True, prediction=PredictionOptions(effort="low"))
         run = partial(run_corpus, Model(predictor_of(model), "timed"), [str(corpus)], str(out), settings)
-        ways = {
-            "fastText's predict alone": peer.bare_predict(texts),
+        ways: dict[str, timing.Work] = {
+            "fastText's predict alone": min(peer.bare_calls(texts), key=lambda call: timing.timed(call)[1]),
             "--effort low, strings to labels": partial(
                 cold, model, partial(model.set_params(effort="low").predict, texts)
             ),

@@ -8,7 +8,7 @@ from typing import TypeVar
 from amxsmall.corpus.cores import ONE_THREAD
 from amxsmall.process import keep_freed_memory
 
-os.environ.update(ONE_THREAD)
+os.environ.update(ONE_THREAD, RAYON_NUM_THREADS="1", ORT_DISABLE_TELEMETRY="1")
 # These two slow OpenBLAS.
 os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)

@@ -1,4 +1,4 @@
-"""The scripts of bench/ still fit the package. Nothing here needs a peer or public data, or reads a time."""
+"""The scripts of bench/ still fit the package. Nothing here needs public data, or judges a time."""
 
 import json
 import os
@@ -43,12 +43,12 @@ TOY_RUNS = [
         "64: 1.00",
     ),
     (
-        "quality {data} {data}/results.jsonl --sets banking77 wnut17 --seeds 1 --no-peers --from {start}",
+        "quality {data} {data}/results.jsonl --sets banking77 wnut17 --seeds 1 --scores-only --from {start}",
         {},
         '"set": "wnut17"',
     ),
     (
-        "quality {data} {data}/r.jsonl --sets cebab_stars sib200_topic --seeds 1 --no-peers --from {start}",
+        "quality {data} {data}/r.jsonl --sets cebab_stars sib200_topic --seeds 1 --from {start}",
         {"ROUNDS": 1},
         r'"keeping_0.5_speed_up": \d.*\n.*"score_fr": \d',
     ),
@@ -125,6 +125,48 @@ def test_a_script_runs_to_its_end(command, constants, ending, data, tiny_start, 
     assert re.search(ending, capsys.readouterr().out, re.M)
 
 
+@pytest.fixture
+def script(monkeypatch, capsys, caplog):
+    """Runs a command of bench/, and returns what it printed."""
+    monkeypatch.syspath_prepend(BENCH)
+    caplog.set_level("ERROR", "amxsmall")
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", command.split())
+        with patch.dict(os.environ):
+            import_module(sys.argv[0]).main()
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_peers_are_compared_through_a_work_folder(script, data, tiny_start):
+    pytest.importorskip("sklearn")
+    pytest.importorskip("matplotlib")
+    work, compared, chosen = data / "work", data / "compared.jsonl", "--sets banking77"
+    for command in (
+        f"quality {data} {data}/results.jsonl --work {work} {chosen} --seeds 2 --from {tiny_start}",
+        f"quality_peers {data} {work} {chosen} --peers tfidf-words crf",
+    ):
+        script(command)
+        written = {path: path.stat().st_mtime_ns for path in work.glob("*/*/*") if path.stem != "figures"}
+        script(command)
+        assert written and written == {path: path.stat().st_mtime_ns for path in written}
+    script(f"quality_speed {data} {work} {compared} {chosen} --rounds 1")
+    rows = {row["system"]: row for row in map(json.loads, compared.read_text().splitlines())}
+    ours, peer = rows["amxsmall"], rows["TF-IDF, words only"]
+    assert len(rows) == 4 and len(ours["speed_of_seeds"]) == 2
+    assert peer["settings"] == max(peer["trials"], key=lambda trial: trial["score"])["settings"]
+
+    ours |= {"score": 0.9, "words_per_second": 431_000, "skipped_network": 0.84}
+    peer |= {"score": 0.925, "words_per_second": 1_290_000}
+    compared.write_text(f"{json.dumps(ours)}\n{json.dumps(peer)}\n")
+    assert "| TF-IDF, words only (+0.025, 3x) |" in script(f"quality_tables {compared}")
+    assert "| 0.900 at 430k | 84% |" in script(f"quality_tables {compared} --readme")
+    script(f"quality_plot {compared} {data}/quality.png")
+    assert (data / "quality.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_documented_commands_have_their_scripts_and_flags():
     page = (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8")
     commands = re.findall(r"python bench/(\w+\.py)([^`\n]*)", page)
@@ -133,5 +175,7 @@ def test_the_documented_commands_have_their_scripts_and_flags():
         source = (BENCH / script).read_text(encoding="utf-8")
         if "setup.parser(" in source:
             source += (BENCH / "speed_setup.py").read_text(encoding="utf-8")
+        if "add_set_arguments(" in source:
+            source += (BENCH / "sets.py").read_text(encoding="utf-8")
         for flag in re.findall(r"--[\w-]+", arguments):
             assert f'"{flag}"' in source, (script, flag)
