@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -104,12 +105,55 @@ def test_rows_that_would_take_over_another_label_are_refused(first):
     assert not hasattr(model, "classes_")
 
 
-def test_ample_rows_train_the_whole_network_on_from_its_head_and_words(first):
+def test_ample_rows_train_the_whole_network_on_from_its_head_and_words(first, tmp_path):
     words = KEYWORDS | {"a": ["zebrawood", "quagga"]}
     model = Classifier(start=first / "labels", epochs=1).fit(*rows("abcdefgh", 20, 1, words))
     assert model.training_.epochs == 1 and model.training_.update["added_labels"] == ["d"]
     for effort in "low", "high":  # No new row has the old words of this label.
         assert model.set_params(effort=effort).score(*rows("a", 40, 2)) > 0.8
+    model.save(tmp_path / "m")  # It has now learnt more, so as many rows again are few.
+    assert Classifier(start=tmp_path / "m").fit(*rows("abcdefgh", 20, 3)).training_.epochs == 0
+
+
+def test_hundreds_of_labels_are_kept_and_added_to(tiny_start, tmp_path):
+    pairs = [f"{a} {b}" for a, b in combinations(WORDS[12:], 2)][:300]
+    texts = [f"{pair} {filler}" for filler in FILLERS[:4] for pair in pairs]
+    earlier = Classifier(start=tiny_start, epochs=1).fit(texts, pairs * 4)
+    earlier.save(tmp_path / "m")
+    new = [f"zebrawood {word}" for word in WORDS[:24]]
+    model = Classifier(start=tmp_path / "m").fit(new, ["new"] * 24)
+    assert model.score(texts, pairs * 4) > earlier.score(texts, pairs * 4) - 0.02 > 0.8
+    assert model.predict(["my zebrawood is on it"]) == "new"
+
+
+def test_a_matrix_of_labels_stays_one_and_an_extractor_keeps_its_patterns(first, tiny_start, tmp_path):
+    def matrix(texts, labels):
+        return texts, np.array([[label == name for name in "abc"] for label in labels], int)
+
+    Classifier(start=tiny_start, epochs=2).fit(*matrix(*rows("abc", 40, 0))).save(tmp_path / "m")
+    model = Classifier(start=tmp_path / "m").fit(*matrix(*rows("a", 12, 1)), sample_weight=range(12))
+    texts, true = matrix(*rows("abc", 10, 2))
+    assert np.mean(model.predict(texts) == true) > 0.95
+
+    amxsmall.load(first / "spans").set_params(patterns={"code": r"\d+"}).save(tmp_path / "e")
+    lines = (
+        json.dumps({"text": x, "spans": y}) for x, y in zip(*as_spans(rows("a", 12, 1)[0], "a"), strict=True)
+    )
+    (tmp_path / "new.jsonl").write_text("\n".join(lines))
+    assert (
+        main(["train", str(tmp_path / "new.jsonl"), "--from", str(tmp_path / "e"), "-o", str(tmp_path / "e")])
+        == 0
+    )
+    assert amxsmall.load(tmp_path / "e").classes_.tolist() == ["a", "c", "code", "e"]
+
+
+def test_ample_rows_go_on_from_an_extractors_head_and_a_scorers_scale(first):
+    texts, labels = rows("acde", 250, 1)
+    settings = {"epochs": 1, "learning_rate": 1e-6}  # So only what it starts from can score.
+    extractor = Extractor(start=first / "spans", **settings).fit(*as_spans(texts, "acde"))
+    assert extractor.classes_.tolist() == list("acde") and extractor.score(*as_spans(texts, "ace")) > 0.9
+    scorer = Scorer(start=first / "scores", **settings).fit(*as_scores(texts, labels))
+    assert scorer.training_.epochs == 1 and scorer.score(*as_scores(*rows(OLD, 10, 2))) > 0.6
 
 
 def test_another_task_takes_only_the_network_unless_an_update_is_asked_for(first, tmp_path, caplog):

@@ -31,11 +31,12 @@ AMPLE_ROWS = 1000
 REHEARSING = Hyperparameters(
     rate=1e-3, head_rate=5, embedding_rate=5, token_dropout=0, channel_dropout=0.05, budget=0
 )
-NEW_SHARE = 0.25  # Of a batch.
+NEW_SHARES = 0.25, 0.75  # The least and the most of a batch that are new rows.
 LEAST_PASSES = 4  # Over the new rows.
 REHEARSED, CHECKED = 2000, 500
 SEARCH_ROUNDS, SEARCHED = 3, 1200
 TEMPLATE_WORDS, CONTEXT_WORDS, MOST_PHRASES = 20, 2, 200
+LONGEST_WORD = 30  # Where a script has no blanks, a whole paragraph may lie between two.
 NEW_TAG_HANDICAP = 6  # A new tag's logit starts this far below that of "outside".
 LEAST_CHECKED = 10  # Made-up spans of a label, to judge it by itself.
 
@@ -122,10 +123,9 @@ class SpanUpdate(Update[SpanPredictor]):
 
     def learn(self, wanted_N: np.ndarray, strength: float) -> SpanPredictor:
         weight_N, N = self._weight_N * wanted_N, len(wanted_N)
-        weights = np.append(
-            NEW_SHARE * weight_N / weight_N.sum(), np.full(REHEARSED, (1 - NEW_SHARE) / REHEARSED)
-        )
-        passes = NEW_SHARE * (N + REHEARSED) / N  # Over the new rows, in an epoch.
+        share = np.clip(N / (N + REHEARSED), *NEW_SHARES)
+        weights = np.append(share * weight_N / weight_N.sum(), np.full(REHEARSED, (1 - share) / REHEARSED))
+        passes = float(share * (N + REHEARSED) / N)  # Over the new rows, in an epoch.
         epochs = int(np.ceil(strength * max((self._settings.epochs or LEAST_PASSES) / passes, 1)))
         settings = replace(self._settings, epochs=epochs, rate=self._settings.rate or REHEARSING.rate)
         copies = {
@@ -228,7 +228,7 @@ def _unmarked_words(text: str, spans: frozenset[Span]) -> list[str | None]:
         if start >= done:
             words += [*text[done:start].split(), None]
         done = max(done, end)
-    return [*words, *text[done:].split()]
+    return [word and word[:LONGEST_WORD] for word in (*words, *text[done:].split())]
 
 
 def _overlaps(span: Span, others: frozenset[Span]) -> bool:

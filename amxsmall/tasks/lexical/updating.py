@@ -23,13 +23,14 @@ from amxsmall.tasks.lexical.training import WordTraining, updated_ngrams
 from amxsmall.tasks.lexical.word_model import WordModel
 from amxsmall.tasks.shared.fine_tuning import FitSettings
 from amxsmall.tasks.shared.novelty import with_familiar
-from amxsmall.tasks.shared.objective import Objective
+from amxsmall.tasks.shared.objective import Labelled, Objective
 from amxsmall.tasks.shared.predictor import HEAD, blocks, mean_states
 from amxsmall.tasks.shared.row_weights import or_ones
 from amxsmall.tasks.shared.updating import LEAST_ROWS_A_LABEL, Update
 
 T = TypeVar("T", bound=Cascade)
 
+LEARNT_ROWS = "learnt_rows"  # A key of config.json.
 AMPLE_ROWS = 5000  # Or half as many as the model has learnt.
 REHEARSED_WORDS, LEAST_REHEARSED, MOST_REHEARSED = 60_000, 600, 3000
 USUAL_ROWS = 24  # So many rows of one kind count in full.
@@ -40,6 +41,7 @@ HEAD_STEPS, HEAD_OUTPUTS = 60, 1 << 22  # The second is rows times labels, beyon
 
 class CascadeUpdate(Update[T]):
     gentler, stronger = (0.5, 0.25), (2, 4)
+    unused_settings = ("minutes", "epochs", "learning_rate")
     is_regression: bool
     targets_NC: csr_array  # The Objective sets it.
     column_C: np.ndarray  # Where each old output now is.
@@ -47,7 +49,7 @@ class CascadeUpdate(Update[T]):
     def is_ample(self) -> bool:
         """An old n-gram tier is not trained on from, so the rows must be enough to replace it."""
         tier = self.earlier.first_tier
-        N, learnt = self.targets_NC.shape[0], tier.training_rows
+        N, learnt = self.targets_NC.shape[0], self._learnt_rows()
         least = 1 if learnt <= N else LEAST_ROWS_A_LABEL
         enough = min(learnt / 2, AMPLE_ROWS) if isinstance(tier, WordModel) else learnt / 2
         return enough <= N and all(self.counts[label] >= least for label in self.old_labels)
@@ -90,8 +92,14 @@ class CascadeUpdate(Update[T]):
         extras |= stored_arrays(self._learnt_first_tier(weight_N))
         return self._predictor(replace(stored, weights=weights, extras=extras))
 
-    def finished(self, model: T) -> T:
-        return type(model)(with_familiar(model.stored, self._texts))
+    def finished(self, model: T, rows: Labelled) -> T:
+        details = model.stored.details | {LEARNT_ROWS: self._learnt_rows() + len(rows.inputs)}
+        return type(model)(with_familiar(replace(model.stored, details=details), rows.inputs))
+
+    def _learnt_rows(self) -> int:
+        """The IDFs tell of the first training alone, so each update notes the total."""
+        noted = self.earlier.stored.details.get(LEARNT_ROWS)
+        return noted if isinstance(noted, int) else self.earlier.first_tier.training_rows
 
     def _learnt_first_tier(self, weight_N: np.ndarray) -> WordModel | NgramModel:
         texts, tier = [*self._texts, *self._rehearsed], self.earlier.first_tier

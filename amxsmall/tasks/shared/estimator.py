@@ -230,16 +230,13 @@ class FineTuned(Estimator[P]):
             validation, settings.seed, job.checkpoint.held_out() if job.checkpoint else None, limit
         )
 
-        if objective.update and not objective.update.is_ample():
+        if (update := objective.update) and not update.is_ample():
             try:
                 return self._rehearse(objective, settings, began)
             except UpdateRefusedError as error:
-                if (
-                    getattr(self, "update", None)
-                    or objective.update.missing
-                    or not objective.update.old_labels
-                ):
+                if getattr(self, "update", None) or update.missing or not update.old_labels:
                     raise
+                # It may be another task with the same labels, and no label is lost.
                 log.warning("%s. They have all its labels, so only its network is used.", error.reason)
                 fresh = copy.copy(self).set_params(update=False)._fit(X, y, validation, checkpoint, **more)
                 self._predictor, self.training_ = fresh._predictor, fresh.training_
@@ -278,8 +275,8 @@ class FineTuned(Estimator[P]):
         if scores and "novelty" in self._predictor_type.takes:
             validated, texts = so_far._fitted().stored, objective.rows.inputs
             final = with_novelty(final, validated, texts, held_N, objective.validation.inputs, limit.seconds)
-        self._predictor = objective.predictor(final)
-        changes = objective.update and objective.update.changes(objective.scored)
+        predictor, changes = objective.predictor(final), update and update.changes(objective.scored)
+        self._predictor = update.finished(predictor, objective.rows) if update else predictor
         self.training_ = replace(tuning.summary(began, scores), efforts=efforts, update=changes)
         if job is not checkpoint:
             job.finish()
@@ -287,6 +284,8 @@ class FineTuned(Estimator[P]):
 
     def _rehearse(self, objective: Objective[P], settings: FitSettings, began: float) -> Self:
         update, rows = objective.update, len(objective.rows.inputs)
+        if unused := [name for name in update.unused_settings if getattr(self, name) is not None]:
+            log.warning("An update with few rows does not use %s.", " or ".join(unused))
         self._predictor, scores, changes = rehearse(update, objective, settings, self._options())
         seconds = time.perf_counter() - began
         self.training_ = Training(

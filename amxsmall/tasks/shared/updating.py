@@ -50,6 +50,7 @@ class Update(ABC, Generic[P]):
     stronger: Sequence[float] = (2,)
     most_forgotten = 0.01  # Of the answers to the made-up texts of the labels that have no new rows.
     most_error = 0.5  # On the new rows, unless it has fallen.
+    unused_settings: Sequence[str] = ("minutes",)  # By a rehearsal.
     old_labels: Sequence[Any] = ()
     counts: Counter[Any]  # How often the rows have each label.
     epochs = tokens = 0  # That the network trained for.
@@ -90,7 +91,7 @@ class Update(ABC, Generic[P]):
     def forgetting(self, model: P) -> dict[Any, float]:
         """By old label, the share of the earlier answers that is lost on made-up texts not rehearsed."""
 
-    def finished(self, model: P) -> P:
+    def finished(self, model: P, rows: Labelled) -> P:
         """The last step, for the one model that is kept."""
         return model
 
@@ -175,7 +176,7 @@ def rehearse(
             raise _refusal(
                 update, f"its validation score would go from {earlier[key]:.3f} to {scores[key]:.3f}"
             )
-    return update.finished(model), scores, changes
+    return update.finished(model, objective.rows), scores, changes
 
 
 def _search(
