@@ -9,7 +9,7 @@ from amxsmall.cli.flags import StoreOnce, add_model_output, add_shared, add_text
 from amxsmall.cli.reading import add_label_arguments, add_reading_arguments, read_options
 from amxsmall.cli.report import Report, paragraphs
 from amxsmall.cli.scores import describe, describe_efforts, with_agreement
-from amxsmall.cli.updating import describe_coverage, describe_update, keep_settings, wants_update
+from amxsmall.cli.updating import describe_update, keep_settings, qualify_validation, wants_update
 from amxsmall.cli.values import count, fraction, positive
 from amxsmall.errors import DataError, UsageError
 from amxsmall.model.config import PRESETS
@@ -151,7 +151,7 @@ def _describe(task: "Task", figures: dict[str, Any]) -> str:
     if figures["update"]:
         speed = describe_update(task, figures)
         unscored = "There were too few rows to hold any out, so there is no score."
-        validation = describe_coverage(figures["update"]) + validation if scores else unscored
+        validation = qualify_validation(task, figures["update"], validation) if scores else unscored
     efforts = [describe_efforts(figures["efforts"])] if figures["efforts"] else []
     saved = f"Saved in {figures['model']}."
     if "suspects" in figures:

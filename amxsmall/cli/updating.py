@@ -68,20 +68,22 @@ def describe_update(task: "Task", figures: dict[str, Any]) -> str:
             f"On these rows, which it has now learnt, {names[update['score']]} went from "
             f"{figure(update['rows_before'])} to {figure(update['rows_after'])}."
         )
-    if "validation_before" in update:
-        lines[-1] += f" On the validation rows it was {figure(update['validation_before'])} before."
     return "\n".join(lines)
 
 
-def describe_coverage(update: dict[str, Any]) -> str:
-    """What to put before the validation scores."""
-    if not (unscored := update["labels_not_validated"]):
-        return ""
-    total = len(update["kept_labels"]) + len(update["added_labels"])
-    return (
-        f"The validation rows have {total - len(unscored):,} of the {total:,} labels, so their scores say "
-        "nothing of the others. To score those, run eval on rows of every label.\n"
-    )
+def qualify_validation(task: "Task", update: dict[str, Any], validation: str) -> str:
+    """Adds to the first line of the validation scores what they were before, and what they leave out."""
+    headline, *rest = validation.split("\n")
+    notes, total = [], len(update["kept_labels"]) + len(update["added_labels"])
+    if "validation_before" in update:
+        name = dict(task.headline)[update["score"]]
+        notes.append(f"Before the update, their {name} was {figure(update['validation_before'])}.")
+    if unscored := update["labels_not_validated"]:
+        notes.append(
+            f"They have {total - len(unscored):,} of the {total:,} labels, and say nothing of the others. "
+            "To score those, run eval on rows of every label."
+        )
+    return "\n".join([headline, *notes, *rest])
 
 
 def _listed(labels: list[Any]) -> str:

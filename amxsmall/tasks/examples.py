@@ -133,9 +133,10 @@ def _weighed(column: Column) -> tuple[list[Row], list[float]]:
     weights = with_numbers(column.filled("Give a weight to, or remove,"))
     for row, weight in zip(column.rows, weights, strict=True):
         if not is_weight(weight):
-            raise DataError(
-                f"{row.place}: a weight must be a number from 0 up, such as 2.5, not {weight!r:.40}."
+            advice = " A comma may mark thousands or decimals, so write every weight as 1234.5." * (
+                "," in str(weight)
             )
+            raise DataError(f"{row.place}: a weight must be a number from 0 up, not {weight!r:.40}.{advice}")
     if not any(weights):
         raise DataError(f"{column.file}: every row has a weight of zero.")
     return list(compress(column.rows, weights)), [float(weight) for weight in weights if weight]

@@ -21,7 +21,7 @@ from amxsmall.tasks.classification.labels import (
 )
 from amxsmall.tasks.classification.predictor import LabelPredictor
 from amxsmall.tasks.classification.stacking import row_blocks
-from amxsmall.tasks.lexical.updating import USUAL_ROWS, CascadeUpdate
+from amxsmall.tasks.lexical.updating import MOST_REHEARSED, USUAL_ROWS, CascadeUpdate
 from amxsmall.tasks.shared.annotation import PredictionOptions
 from amxsmall.tasks.shared.arguments import as_texts
 from amxsmall.tasks.shared.metrics import label_totals
@@ -33,7 +33,7 @@ MOST_RIVALS = 200  # The old labels that are rehearsed, of those that the new ro
 ANCHORED = 24  # The highest scores of a made-up text. The others need only stay low.
 SAMPLED_ROWS, LEAST_TO_DOUBT = 1000, 20
 LEAST_GAP = 0.05  # A probability this near its target is right.
-MOST_GAIN = 4  # On the rows of a new label.
+LEAST_GAIN, MOST_GAIN, MOST_MAKE_UP = 1.25, 4, 2  # On the rows of a new label. The last is for having few.
 # Rows pass for another label's if so many have it at so high a mean probability. Corrections are mistakes by
 # design, so the bar is higher for a label that the model has.
 NEW_LOOKALIKES, OLD_LOOKALIKES = (5, 0.7), (20, 0.85)
@@ -162,18 +162,21 @@ class LabelUpdate(CascadeUpdate[LabelPredictor]):
     def _emphasis(self) -> np.ndarray:
         """An old label may pull about as hard as the others do, however many rows it has.
 
-        A new label has only these rows, so more of them count for more. It can lean harder where it takes no
-        label's place, or where there are many labels, since a smaller share of all texts then lies near it.
+        A new label has only these rows to set against all the made-up texts, of which there are more where
+        they are short. So its rows count for more, and the more so the fewer they are.
         """
         kinds = [row or [None] for row in self._sets]
         pulls = dict.fromkeys(self.old_labels, 0.0) | label_totals(kinds, self._surprise_N)
         low = np.quantile([pulls[name] for name in self.old_labels], 0.25, method="lower")
         old, usual = {None, *self.old_labels}, USUAL_ROWS + 2 * low
-        gain = (
-            MOST_GAIN if self.labels.multi_label else np.clip(len(self.old_labels) ** 0.5 / 2, 1, MOST_GAIN)
-        )
-        shares = {name: usual / max(pull, usual) for name, pull in pulls.items()}
-        emphasis = {name: share if name in old else gain * share**0.5 for name, share in shares.items()}
+        gain = max(MOST_GAIN * len(self._rehearsed) / MOST_REHEARSED, LEAST_GAIN)
+
+        def of_label(name: Any, pull: float) -> float:
+            if name in old:
+                return usual / max(pull, usual)
+            return gain * max(min(USUAL_ROWS / pull, MOST_MAKE_UP), min(usual / pull, 1) ** 0.5)
+
+        emphasis = {name: of_label(name, pull) for name, pull in pulls.items()}
         return np.array([max(emphasis[name] for name in row) for row in kinds])
 
     def _columns_at_stake(self) -> np.ndarray:

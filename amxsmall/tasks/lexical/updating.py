@@ -70,12 +70,12 @@ class CascadeUpdate(Update[T]):
         self._texts, self._seed = objective.rows.inputs, settings.seed
         self._weight_N = or_ones(objective.weight_N, len(self._texts))
         self._surprise_NC = self._surprises()
-        self._weight_N = self._weight_N * self._emphasis()
         self._column_K, rng = self._columns_at_stake(), np.random.default_rng(settings.seed)
         tier, tokenizer = self.earlier.first_tier, self.earlier.stored.tokenizer
         maker = MadeUpTexts(tier, tokenizer, self._texts, self._leanings, rng)
         M = int(np.clip(REHEARSED_WORDS / maker.words_a_text, LEAST_REHEARSED, MOST_REHEARSED))
         self._rehearsed, self._checked = maker.draw(M), maker.draw(int(CHECKED_SHARE * M))
+        self._weight_N = self._weight_N * self._emphasis()
         earlier_NC, anchors_MC = map(self._first_tier_anchors, (self._texts, self._rehearsed))
         wanted_NC = earlier_NC + (self.targets_NC - earlier_NC) * self._surprise_NC
         self._first_tier_targets = csr_array(vstack([wanted_NC, anchors_MC], "csr", np.float32))
