@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice, pairwise
 
@@ -45,6 +45,7 @@ class TableHead:
     below: list[list[str]]
     is_titled: bool = False  # Lines above the header are left out.
     other_line: int | None = None  # Another line that could be the header.
+    records: Records = field(default_factory=dict)
 
     @classmethod
     def of(cls, records: Iterable[Record], options: ReadOptions) -> "TableHead | None":
@@ -56,7 +57,7 @@ class TableHead:
             return cls(-1, list(options.columns), list(filled.values()))
         line, other_line = (min(filled), None) if options.header_line else _header_line(filled)
         header = list(options.columns or filled[line])
-        return cls(line, header, _below(line, filled), line > min(filled), other_line)
+        return cls(line, header, _below(line, filled), line > min(filled), other_line, filled)
 
     @property
     def plausibility(self) -> tuple[bool, bool, bool, bool, float]:
@@ -66,6 +67,11 @@ class TableHead:
         is_first = not self.is_titled
         share = fitting / max(len(self.below), 1)
         return is_first and is_named and is_split, is_first and is_regular, is_named, is_split, share
+
+    def has_as_a_row(self, line: int) -> bool:
+        """Whether that line fits a table that begins on the first line, and that most lines fit."""
+        fits = len(self.records.get(line, ())) == len(self.header) > 1
+        return fits and not self.is_titled and self.plausibility[-1] > 0.5
 
     def confirm(self, path: str, first_line: int, options: ReadOptions) -> None:
         """Refuse a header that is in doubt, and tell of one that leaves lines out."""
@@ -117,8 +123,15 @@ def read_header(stream: TextStream, path: str, usual_delimiter: str, options: Re
         return replace(layouts[0], header=options.columns or ())
     (layout, top), *others = sorted(tops, key=lambda pair: pair[1].plausibility, reverse=True)
     is_split = len(top.header) > 1 and not (options.columns and not top.plausibility[-1])
-    if others and others[0][1].plausibility == top.plausibility and is_split:
-        either = f"{layout.delimiter!r} or {others[0][0].delimiter!r}"
+    # What looks like a header under a title may be a row with a list in one cell, such as "news,review".
+    rivals = [
+        other.delimiter
+        for other, head in others
+        if (is_split and head.plausibility == top.plausibility)
+        or (top.is_titled and head.has_as_a_row(top.line))
+    ]
+    if rivals:
+        either = f"{layout.delimiter!r} or {rivals[0]!r}"
         advice = options.advice("Choose with --delimiter")
         raise DataError(f"{path}: the cells could be separated by {either}. {advice}.")
     top.confirm(path, stream.line, options)

@@ -48,7 +48,8 @@ def check_read_back(folder, content, mark, table, **options):
 
     def filled(rows):  # A last column with neither a name nor a value is a delimiter that ends each line.
         return [
-            {name: cell for name, cell in row.items() if cell != "" or name[:1].isalnum()} for row in rows
+            {name: cell for name, cell in row.items() if cell is None or cell.strip() or name[:1].isalnum()}
+            for row in rows
         ]
 
     assert filled(found) == filled(written)
@@ -73,6 +74,7 @@ marks = st.sampled_from(",;\t|")
 @example((["id", "text", "", "source"], [["1", "a", "", "tweet"], ["2", "b", "c", "tweet"]]), ",", "\n", 0)
 @example((["id", "text"], [["1", "\rlate"], ["\ta", ""], ["3", "b"], ["4", "c"]]), "\t", "\r\n", 0)
 @example((["id", ""], [["tweet", "text"]]), ",", "\n", 0)
+@example((["id", "text", ""], [["1", "late", " "]]), ",", "\n", 0)
 @example((["id", "text"], [["1", "def f():\n\treturn"], ["2", "a\nb"]]), "\t", "\n", 0)
 def test_what_the_csv_module_wrote(tmp_path_factory, table, mark, newline, quoting):
     assume(table[1] and table[1] != [table[0]] * len(table[1]))
@@ -97,6 +99,7 @@ def test_what_pandas_wrote(tmp_path_factory, table, mark):
 @example((["id", "text"], [["1", '"Late'], ["2", "twice"], ["3", '15"']]))
 @example((["id", "text"], [["1", '"Late'], ["3", '15"']]))
 @example((["text", "size", "id"], [['"Late', '15"', "1"]]))
+@example((["id"] * 4, [["", "", "", ",review"], ["", "", "", ",late"], ["", "", '"', 'late"']]))
 def test_what_a_join_wrote(tmp_path_factory, table):
     assume(table[1] and table[1] != [table[0]] * len(table[1]))
     folder, content = tmp_path_factory.getbasetemp(), joined(table, "\t")
@@ -105,6 +108,15 @@ def test_what_a_join_wrote(tmp_path_factory, table):
     assume(not any(cell[:1] == cell[-1:] == '"' and cell != '"' for row in table[1] for cell in row))
     assume(len(table[0]) > 1)
     check_read_back(folder, content, "\t", table)
+
+
+@pytest.mark.parametrize(("mark", "inner"), [("\t", ","), (",", ";"), (";", "|")])
+def test_a_list_in_a_cell_is_not_taken_for_a_header_under_a_title(read, mark, inner):
+    rows = [["1", "late", f"news{inner}review"], ["2", "lost", f"news{inner}sport"], ["3", "ragged"]]
+    content = joined((["no", "said", "tags"], rows), mark)
+    with pytest.raises(DataError, match="Choose with --delimiter"):
+        read("a.csv", content)
+    assert [row["said"] for row in read("a.csv", content, delimiter=mark)] == ["late", "lost", "ragged"]
 
 
 def texts(rows):
