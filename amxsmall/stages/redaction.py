@@ -152,7 +152,7 @@ class _Eraser:
     def answer(self, inputs: InputFields, answer: str) -> str:
         """An answer has no offsets and may hold half a name, so cut what is cut wherever it occurs."""
         text, cuts = inputs.joined(self.fields), self._joined_cuts(inputs)
-        places = [match.span() for match in re.finditer(re.escape(answer), text)]
+        places = [match.span(1) for match in re.finditer(f"(?=({re.escape(answer)}))", text)]
         as_words = [place for place in places if not any(_INSIDE_A_WORD.match(text, edge) for edge in place)]
         starts, ends = [cut.start for cut in cuts], [cut.end for cut in cuts]
         overlaps = [

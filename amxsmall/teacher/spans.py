@@ -19,7 +19,11 @@ def locate_spans(text: str, mentions: Sequence[tuple[str, str]]) -> list[dict[st
     for phrase in sorted(labels_of, key=len, reverse=True):
         if not (found := _occurrences(text, phrase)):
             raise BadReply(f"the span {phrase[:60]!r} is not in the text")
-        free = [(a, b) for a, b in found if all(b <= span["start"] or span["end"] <= a for span in spans)]
+        free: list[tuple[int, int]] = []
+        for a, b in found:
+            is_clear = all(b <= span["start"] or span["end"] <= a for span in spans)
+            if is_clear and (not free or free[-1][1] <= a):
+                free.append((a, b))
         if not free:
             raise BadReply(f"the span {phrase[:60]!r} overlaps another")
         labels = labels_of[phrase]
@@ -32,11 +36,14 @@ def locate_spans(text: str, mentions: Sequence[tuple[str, str]]) -> list[dict[st
 
 
 def _occurrences(text: str, phrase: str) -> list[tuple[int, int]]:
-    """As spelt if there are any, or else in any case and with accents composed either way."""
+    """As spelt if there are any, or else in any case and with accents composed either way.
+
+    They may overlap, since a match that is no use, such as one inside a word, must not hide the next.
+    """
     spellings = [phrase, *(unicodedata.normalize(form, phrase) for form in ("NFC", "NFD"))]
     patterns = [r"\s+".join(map(re.escape, spelling.split())) for spelling in spellings]
-    for pattern in patterns[0], "(?i)" + "|".join(patterns):
-        matches = (match.span() for match in re.finditer(pattern, text))
+    for pattern in patterns[0], f"(?i:{'|'.join(patterns)})":
+        matches = (match.span(1) for match in re.finditer(f"(?=({pattern}))", text))
         if found := [(a, b) for a, b in matches if a < b and not _in_word(text, a) and not _in_word(text, b)]:
             return found
     return []

@@ -94,6 +94,12 @@ def test_what_is_removed_goes_from_the_whole_row():
     assert fields["meta"]["to"][0] == "Ann Lee"
 
 
+def test_an_answer_is_redacted_though_its_place_overlaps_an_earlier_one():
+    models = {"names": toy(Finder("Li$")), "said": toy(LastWords())}
+    (row,) = Pipeline(models, question="Who?", redact=True).apply([{"text": "Li Li Li"}]).rows
+    assert (row["text"], row["said"]) == ("Li Li [NAME]", "Li [NAME]")
+
+
 def test_a_name_goes_in_another_case_and_in_parts():
     fields = {"text": "ask Ann Lee Today", "to": ["Ann Lee", "Mr Lee", "ANN LEE TODAY", "Leeds", "the lee"]}
     (row,) = Pipeline(toy(Finder(label="PER")), redact=True).apply([fields]).rows

@@ -74,6 +74,9 @@ def test_a_text_reaches_the_teacher_whole_and_as_data(text):
         ("a cafe\u0301", ["café:a"], [(2, 7, "a")]),
         ("我在北京住", ["北京:a"], [(2, 4, "a")]),
         ("7pm (C++)", ["7:a", "C++:b"], [(0, 1, "a"), (5, 8, "b")]),
+        ("11 1 1", ["1 1:a"], [(3, 6, "a")]),
+        ("Mr Li Li Li", ["Mr Li:a", "Li Li:b"], [(0, 5, "a"), (6, 11, "b")]),
+        ("Li Li Li", ["Li Li:a"], [(0, 5, "a")]),
     ],
 )
 def test_phrases_become_offsets(text, mentions, expected):
