@@ -47,8 +47,8 @@ def train_bpe_between(
             after = bisect_left(cuts, offset)
             if after < len(cuts) and cuts[after] != offset:
                 piece = text[cuts[after - 1] : cuts[after]]
-                # A token's offsets leave out the space that leads it.
-                if (before := piece[: offset - cuts[after - 1]]) != " ":
+                # A token's offsets leave out the space that leads it, unless it is all blanks.
+                if (before := piece[: offset - cuts[after - 1]]) != " " or piece.isspace():
                     inside[_bytes(piece)].add(len(_bytes(before)))
     return _tokenizer(learn_merges(count_pieces(texts, fold_case), inside), vocabulary_size, fold_case)
 

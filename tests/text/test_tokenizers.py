@@ -250,6 +250,10 @@ def test_boundaries_leave_the_other_merges():
     assert slices(tokenizer, "我去北京了") == ["我去", "北京", "了"]
 
 
+def test_a_boundary_between_blanks_holds_too():
+    assert slices(train_bpe_between(["a  "] * 2, [(2,)] * 2, 400), "a  ") == ["a", " ", " "]
+
+
 def test_training_gives_the_size_asked_for_or_stops_early():
     assert train_bpe(CORPUS, 300).vocabulary_size == 300
     assert train_bpe(["ab", "ab", "cd", "1212"], 1000).merges == [(ord("a"), ord("b"))]
