@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp
@@ -43,13 +43,15 @@ def hints_reference(table_VD, ids_Q, ids_P, is_stop_P):
     covers_P = found_PQ @ share_Q
     passage_PH[:, H.SENTENCE_COVERS] = covers_P
     passage_PH[:, H.SENTENCE_RANK] = (covers_P / max(covers_P.max(), 1e-6)) ** 2
-    asked_QH[:, H.ASKED_IN_BEST] = found_PQ[covers_P.argmax()]
+    best_BQ = found_PQ[covers_P > covers_P.max() - 1e-5]  # Rounding chooses among sentences that tie.
+    asked_QH[:, H.ASKED_IN_BEST] = np.where(np.ptp(best_BQ, axis=0) < 1e-5, best_BQ[0], np.nan)
     hints_TH[:, H.BEST_COVERS], hints_TH[:, H.PASSAGE_COVERS] = covers_P.max(), match_PQ.max(axis=0) @ share_Q
     passage_PH[:, H.KEY_WORD :] = cosine_PQ[:, np.array(H.KEY_PLACES) % Q]
     return hints_TH
 
 
 @given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 40)), min_size=1, max_size=3), seeds)
+@example([(2, 16)], 0)
 def test_hints_match_their_reference(lengths, seed):
     rng = np.random.default_rng(seed)
     table_VD = rng.standard_normal((12, 5), np.float32)
@@ -60,7 +62,8 @@ def test_hints_match_their_reference(lengths, seed):
         hints_reference(table_VD, ids_T[a + 1 : a + 1 + Q], ids_T[a + 1 + Q : z], is_stop_T[a + 1 + Q : z])
         for (a, z), Q in zip(pairwise(bounds), asked_K, strict=True)
     ]
-    assert_allclose(H.find_hints(table_VD, ids_T, is_stop_T, bounds, asked_K), np.vstack(expected), atol=1e-4)
+    found_TH, expected_TH = H.find_hints(table_VD, ids_T, is_stop_T, bounds, asked_K), np.vstack(expected)
+    assert_allclose(found_TH, np.where(np.isnan(expected_TH), found_TH.clip(0, 1), expected_TH), atol=1e-4)
 
 
 @given(st.integers(1, 2 * LONGEST_ANSWER), seeds)
