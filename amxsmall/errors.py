@@ -1,9 +1,17 @@
 """Failures that a user can mend. Each message is one line: where, what was found, what to do."""
 
+import os
 import sys
 from functools import cache
 from importlib import import_module
 from types import ModuleType
+
+# These libraries report on their use unless told not to, before their import. fsspec imports the hub's.
+_TELEMETRY_SWITCHES = {
+    "onnxruntime": "ORT_DISABLE_TELEMETRY",
+    "huggingface_hub": "HF_HUB_DISABLE_TELEMETRY",
+    "fsspec": "HF_HUB_DISABLE_TELEMETRY",
+}
 
 
 class AmxsmallError(Exception):
@@ -44,6 +52,8 @@ class TrainingError(AmxsmallError):
 
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
+    if module in _TELEMETRY_SWITCHES:
+        os.environ[_TELEMETRY_SWITCHES[module]] = "1"
     try:
         return import_module(module)
     except ImportError as error:

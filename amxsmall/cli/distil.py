@@ -2,12 +2,13 @@
 
 import argparse
 
-from amxsmall.cli.flags import add_recipe_arguments, recipe_folders
+from amxsmall.cli.flags import add_recipe_arguments, add_shared, recipe_folders
 from amxsmall.cli.report import Report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_recipe_arguments(parser, "base.toml")
+    add_shared(parser, "--from", unset="a new student")
 
 
 def execute(args: argparse.Namespace) -> Report:
@@ -16,7 +17,7 @@ def execute(args: argparse.Namespace) -> Report:
     from amxsmall.recipes.recipe import read_recipe
 
     data, output, work = recipe_folders(args)
-    figures = distil(read_recipe(args.recipe, DistilRecipe), data, output, work, args.threads)
+    figures = distil(read_recipe(args.recipe, DistilRecipe), data, output, work, args.threads, args.start)
     text = (
         "Trained on {tokens:,} tokens of {passages:,} passages. On held-out passages, the cosine to the "
         "teacher is {token_cosine:.3f} for tokens and {sentence_cosine:.3f} for sentences."

@@ -3,6 +3,8 @@
 They are one kernel, so that a step makes few calls from Python and threads seldom wait for the GIL.
 """
 
+from typing import Any
+
 import numpy as np
 
 from amxsmall.kernels import amx
@@ -43,11 +45,9 @@ def _multiply_int8(
     out_MN: np.ndarray, a: np.ndarray, a_transposed: bool, b: np.ndarray, b_transposed: bool
 ) -> None:
     b_KN = _transposed(b) if b_transposed else b
-    K, no_gain, no_tiles = (
-        len(b_KN),
-        np.empty(0, np.float32),
-        amx.Int8Tiles(np.intp(0), np.intp(0), np.intp(0)),
-    )
+    K, no_gain = len(b_KN), np.empty(0, np.float32)
+    null: Any = np.intp(0)  # Numba would compile a literal 0 as a type of its own.
+    no_tiles = amx.Int8Tiles(null, null, null)
     pieces = -(-K // GRADIENT_TOKENS) if a_transposed else 1
     for piece in range(pieces):
         first, end = piece * K // pieces, (piece + 1) * K // pieces

@@ -91,7 +91,7 @@ def _step_at(b_KN: np.ndarray, k: int, n: int, spare: Pointer) -> Rows:
     for column in range(min(PANEL_COLUMNS, N - n)):
         for row in range(min(STEP, K - k)):
             spare[row * PANEL_COLUMNS + column] = b_KN[k + row, n + column]
-    return Rows(spare, np.intp(PANEL_COLUMNS))
+    return Rows(spare, np.intp(PANEL_COLUMNS))  # type: ignore[arg-type]  # Numba needs one type.
 
 
 @inlined

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
@@ -16,20 +16,22 @@ from amxsmall.model import folder
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.config import preset_named
 from amxsmall.model.network import Network
-from amxsmall.recipes.distil_recipe import DistilRecipe, DistilTeacher, Method
-from amxsmall.recipes.distillation.embeddings import Spellings, input_vectors, meaning_vectors
+from amxsmall.recipes.distil_recipe import DistilRecipe, DistilStudent, DistilTeacher, Method
+from amxsmall.recipes.distillation.embeddings import input_vectors, meaning_vectors
 from amxsmall.recipes.distillation.passages import draw_passages
 from amxsmall.recipes.distillation.readings import read_once
-from amxsmall.recipes.distillation.student import DistillationLoss, first_weights, last_weights
+from amxsmall.recipes.distillation.student import (
+    DistillationLoss,
+    first_weights,
+    last_weights,
+    with_earlier_body,
+)
+from amxsmall.recipes.distillation.vocabulary import chosen_vocabulary, spelt_by
 from amxsmall.recipes.work import CHECKPOINT, check_job
 from amxsmall.tasks.embedding.predictor import VectorPredictor
 from amxsmall.tasks.embedding.sif import fit_sif
 from amxsmall.teacher.encoder import USUAL_GRAPH, Encoder
 from amxsmall.teacher.hub.graph import OnnxGraph
-from amxsmall.text.bpe_training import train_bpe
-from amxsmall.text.tokens import Tokenizer
-from amxsmall.text.unigram import UnigramTokenizer
-from amxsmall.text.wordpiece import WordPieceTokenizer
 from amxsmall.training.checkpoint import Checkpoint, digest
 from amxsmall.training.optimiser import AdamW
 from amxsmall.training.resumable import train_with_checkpoints
@@ -38,22 +40,36 @@ log = logging.getLogger(__name__)
 
 LEAST_PASSAGES = 20
 MOST_HELD_OUT = 1024
+HEAD_PASSAGES = 2048
 SIF_PASSAGES = 8192
-VOCABULARY_CHARACTERS = 4_000_000
 
 
-def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: int = 1) -> dict[str, Any]:
-    """Write the student to `output`. A second call with the same `work` goes on from the last checkpoint."""
-    check_job(output, work, recipe.source, data)
+def distil(
+    recipe: DistilRecipe,
+    data: Path,
+    output: Path,
+    work: Path,
+    threads: int = 1,
+    start: folder.Location | None = None,
+) -> dict[str, Any]:
+    """Write the student to `output`. A second call with the same `work` goes on from the last checkpoint.
+
+    `start` is an earlier student to go on from, with its shape and vocabulary.
+    """
+    check_job(output, work, recipe.source, data, start)
     settings, rng = recipe.training, np.random.default_rng(recipe.seed)
-    config = preset_named(recipe.student.preset)
+    earlier = _earlier_student(recipe, start) if start else None
+    config = earlier.config if earlier else preset_named(recipe.student.preset)
     teacher, method = _open_teacher(recipe.teacher, data, work, threads), recipe.method
     by_source = _passages_by_source(recipe, data, teacher)
     passages = _shuffled(by_source, recipe.seed)
     taught: dict[str, Any] = {"teacher": teacher.fingerprint, "passages": digest(passages)}
     taught |= {"middle_layer": method.middle_layer} if method.middle_layer else {}
 
-    tokenizer, spellings = _vocabulary(recipe, data, teacher, passages)
+    if earlier:
+        tokenizer, spellings = earlier.tokenizer, spelt_by(teacher, earlier.tokenizer)
+    else:
+        tokenizer, spellings = chosen_vocabulary(recipe, data, teacher, passages)
     config = replace(config, vocabulary_size=tokenizer.vocabulary_size)
     stem = "readings" if isinstance(teacher.body, OnnxGraph) else "states"
     shards = read_once(teacher, passages, work / f"{stem}-{digest(taught)}", method.middle_layer)
@@ -63,6 +79,8 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
         knowledge_VK = np.hstack([knowledge_VK, meaning_vectors(teacher, spellings, file)])
     is_mean_pooled = not teacher.pooling.difference_from_mean
     weights = first_weights(config, method, knowledge_VK, shards[0], rng, is_mean_pooled=is_mean_pooled)
+    if earlier:
+        weights = with_earlier_body(weights, earlier)
     network = Network.for_training(config, weights, "int8" if settings.int8 else None)
     chunks = Chunks(tokenizer.encode(passages), tokenizer.start_id)
     loss = DistillationLoss(network, chunks, shards, method, knowledge_VK)
@@ -70,16 +88,11 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
     examples = np.flatnonzero(chunks.counted)  # The teacher may see a token where the student sees none.
     held_out, learnt = np.split(examples, [min(len(examples) // LEAST_PASSAGES, MOST_HELD_OUT)])
     schedule = settings.schedule(len(learnt))
+    if earlier:
+        loss.fit_heads(learnt[:HEAD_PASSAGES])
     optimiser = AdamW(network.weights, schedule)
-    identity = taught | {"student": asdict(recipe.student), "seed": recipe.seed, "threads": threads}
-    identity |= {"training": asdict(replace(settings, checkpoint_steps=1))}
-    if not settings.int8:  # Older checkpoints do not name it.
-        del identity["training"]["int8"]
-    trained_by = replace(method, sif_share=0.0)  # SIF is fitted afterwards.
-    identity |= (
-        {"method": asdict(trained_by)} if trained_by != Method() else {}
-    )  # Older checkpoints have none.
-    checkpoint = Checkpoint(work / CHECKPOINT, identity)
+    origin = {"start": folder.fingerprint(start)} if start else {}
+    checkpoint = Checkpoint(work / CHECKPOINT, taught | _identity(recipe, threads) | origin)
     checkpoint.restore(optimiser)
 
     def similarities() -> dict[str, float]:
@@ -101,6 +114,8 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
     figures = {"passages": len(passages), "tokens": sum(sizes), **similarities()}
     body = last_weights(config, method, knowledge_VK, optimiser.settled())
     details = {"recipe": asdict(recipe), "distillation": figures}
+    if earlier:
+        details["earlier_stages"] = _stages(earlier)
     student = folder.Stored(folder.ENCODER, config, tokenizer, body, details=details)
     if method.sif_share:
         sample = passages[:SIF_PASSAGES]
@@ -109,6 +124,33 @@ def distil(recipe: DistilRecipe, data: Path, output: Path, work: Path, threads: 
         body |= fit_sif(body["embedding"], sources, tokenizer.encode(sample), vectors_ND, method.sif_share)
     folder.save(student, output)
     return figures | {"seconds": seconds, "tokens_per_second": sum(sizes[done:]) / seconds}
+
+
+def _earlier_student(recipe: DistilRecipe, start: folder.Location) -> folder.Stored:
+    if recipe.student != DistilStudent():
+        raise UsageError(
+            f"--from {start} sets the shape and tokens, so leave [student] out of the recipe."
+        )
+    earlier = folder.load_network(start)
+    if earlier.config.causal:
+        raise UsageError(f"--from {start} is a language model. Name an encoder, such as `base`.")
+    return earlier
+
+
+def _stages(student: folder.Stored) -> list[dict[str, Any]]:
+    """The record of each distillation that made it, oldest first."""
+    own = {key: student.details[key] for key in ("recipe", "distillation") if key in student.details}
+    return [*student.details.get("earlier_stages", ()), own] if own else []
+
+
+def _identity(recipe: DistilRecipe, threads: int) -> dict[str, Any]:
+    """What a checkpoint must share. Newer keys are left out at their defaults, as older ones lack them."""
+    training = asdict(replace(recipe.training, checkpoint_steps=1))
+    if not recipe.training.int8:
+        del training["int8"]
+    identity = {"student": asdict(recipe.student), "seed": recipe.seed, "threads": threads}
+    method = replace(recipe.method, sif_share=0.0)  # SIF is fitted afterwards.
+    return identity | {"training": training} | ({"method": asdict(method)} if method != Method() else {})
 
 
 def _open_teacher(named: DistilTeacher, data: Path, work: Path, threads: int) -> Encoder:
@@ -133,39 +175,6 @@ def _shuffled(by_source: Sequence[Sequence[str]], seed: int) -> list[str]:
     if len(passages) < LEAST_PASSAGES:
         raise DataError(f"The sources hold {len(passages)} passages; at least {LEAST_PASSAGES} are needed.")
     return [passages[number] for number in np.random.default_rng(seed).permutation(len(passages))]
-
-
-def _vocabulary(
-    recipe: DistilRecipe, data: Path, teacher: Encoder, passages: Sequence[str]
-) -> tuple[Tokenizer, Spellings]:
-    kind, size = recipe.student.vocabulary, recipe.student.vocabulary_size
-    if kind == "teacher":
-        return teacher.tokenizer, list(np.arange(teacher.tokenizer.vocabulary_size)[:, None])
-    if kind == "extended":
-        if not isinstance(teacher.tokenizer, WordPieceTokenizer):
-            raise UsageError('student.vocabulary = "extended" needs a teacher with word pieces, as BERT has.')
-        return teacher.tokenizer.extended(passages, size)
-    if kind == "pruned":
-        if not isinstance(teacher.tokenizer, UnigramTokenizer):
-            raise UsageError(
-                'student.vocabulary = "pruned" needs a teacher with Unigram pieces, as XLM-R has.'
-            )
-        # More than the passages, which would miss many pieces that a language uses.
-        texts = (text for source in recipe.source for text in _opening(source.documents(data)))
-        pruned, teacher_ids = teacher.tokenizer.pruned(texts, size)
-        return pruned, list(teacher_ids[:, None])
-    learnt = train_bpe(passages, size, fold_case=kind == "bpe")
-    spelt = teacher.pieces.split([learnt.decode([token]) for token in range(learnt.vocabulary_size)])
-    return learnt, [pieces.ids[: teacher.max_tokens] for pieces in spelt]
-
-
-def _opening(documents: Iterable[str]) -> Iterator[str]:
-    """Only so much of a source, or a large one would fill the vocabulary with its own rare pieces."""
-    characters = 0
-    for document in documents:
-        yield document
-        if (characters := characters + len(document)) >= VOCABULARY_CHARACTERS:
-            return
 
 
 def _readable(passages: Sequence[str], teacher: Encoder) -> list[str]:

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -54,7 +53,7 @@ def release(tokens: Tokens) -> None:
             mapped.madvise(mmap.MADV_DONTNEED)
 
 
-def _contents(file: IO[bytes]) -> bytes | mmap.mmap:
+def _contents(file: io.BufferedIOBase) -> bytes | mmap.mmap:
     if isinstance(file, io.BytesIO):
         return file.getvalue()
     file.flush()

@@ -105,6 +105,9 @@ class WordPieceTokenizer(Tokenizer):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._document,)
 
+    def pieces(self) -> list[str]:
+        return list(self._pieces)
+
     def extended(self, texts: Sequence[str], size: int) -> tuple[Self, list[np.ndarray]]:
         """A tokenizer of up to `size` pieces, and the ids that spell each of them in this one.
 

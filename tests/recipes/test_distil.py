@@ -3,7 +3,10 @@
 import hashlib
 import json
 import os
+import re
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ import amxsmall
 from amxsmall.cli.main import main
 from amxsmall.model import folder
 from amxsmall.recipes.distillation.passages import draw_passages
+from amxsmall.recipes.distillation.vocabulary import spelt_by
 from amxsmall.teacher.encoder import Encoder
 from amxsmall.training.optimiser import AdamW
 from tests.hub_models import HubModel
@@ -232,3 +236,49 @@ def test_a_word_that_the_teacher_cuts_up_learns_all_of_its_pieces(place):
     vectors_ND = amxsmall.load("student").transform(words)
     cosines_NN = vectors_ND @ vectors_ND.T
     assert cosines_NN[0, 1] > cosines_NN[0, 3] + 0.1  # These two share only their first pieces.
+
+
+@pytest.mark.parametrize(
+    ("family", "vocabulary", "size"),
+    [("xlm-roberta", "pruned", 90), ("bert", "extended", 5000), ("roberta", "cased-bpe", 400)],
+)
+def test_a_second_stage_goes_on_from_the_first(place, capsys, family, vocabulary, size):
+    HubModel(place / "hub", family, positions=200)
+    first = ON_OUR_KERNELS.format(vocabulary=vocabulary, size=size)
+    (place / "first.toml").write_text(first)
+    one_step = first.replace("epochs = 4", "epochs = 0.01\nlearning_rate = 1e-6\nembedding_rate = 1e-6")
+    (place / "second.toml").write_text(re.sub(r"\[student][^[]*", "", one_step))
+    figures = []
+    for arguments in ["first.toml", "-o", "first"], ["second.toml", "-o", "second", "--from", "first"]:
+        assert main(["distil", *arguments, "--json"]) == 0
+        figures.append(json.loads(capsys.readouterr().out))
+    for name in "token_cosine", "middle_cosine":
+        assert figures[1][name] > figures[0][name] - 0.02
+    before, after = folder.load("first"), folder.load("second")
+    assert after.tokenizer.to_json() == before.tokenizer.to_json()
+    assert np.allclose(after.weights["embedding"], before.weights["embedding"], atol=0.01)
+    assert [stage["recipe"] for stage in after.details["earlier_stages"]] == [before.details["recipe"]]
+
+    assert main(["distil", "first.toml", "-o", "third", "--from", "first"]) == 2
+    assert "leave [student] out" in capsys.readouterr().err
+    assert main(["distil", "second.toml", "-o", "second", "--from", "base"]) == 1
+    assert "other start" in capsys.readouterr().err
+
+
+def test_a_piece_that_the_teacher_has_is_spelt_by_itself(place):
+    HubModel(place / "hub", "xlm-roberta", positions=200)
+    teacher = Encoder("hub")
+    pruned, teacher_ids = teacher.tokenizer.pruned(TEXTS, 90)
+    assert [ids.tolist() for ids in spelt_by(teacher, pruned)] == teacher_ids[:, None].tolist()
+
+
+def test_the_hubs_client_is_imported_with_its_telemetry_off(monkeypatch):
+    pytest.importorskip("huggingface_hub")
+    monkeypatch.delenv("HF_HUB_DISABLE_TELEMETRY", raising=False)
+    code = (
+        "from amxsmall.errors import import_extra\n"
+        "import_extra('huggingface_hub', 'teacher')\n"
+        "from huggingface_hub import constants\n"
+        "print(constants.HF_HUB_DISABLE_TELEMETRY)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True"

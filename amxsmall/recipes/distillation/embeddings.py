@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from amxsmall.files import replacing
+from amxsmall.tasks.embedding.sif import unit_rows
 from amxsmall.teacher.encoder import Encoder
 
 EMBEDDING_SPREAD = 0.5
@@ -24,7 +25,7 @@ def input_vectors(teacher: Encoder, spellings: Spellings) -> np.ndarray:
     table_VE = teacher.embedding_table()
     table_VE = table_VE - table_VE.mean(axis=0)
     # The teacher normalises what it looks up, so a row's length tells it little.
-    return _unit_rows(np.array([table_VE[ids].sum(axis=0) for ids in spellings]))
+    return unit_rows(np.array([table_VE[ids].sum(axis=0) for ids in spellings]))
 
 
 def meaning_vectors(teacher: Encoder, spellings: Spellings, file: Path) -> np.ndarray:
@@ -35,7 +36,7 @@ def meaning_vectors(teacher: Encoder, spellings: Spellings, file: Path) -> np.nd
         with replacing(file) as draft, draft.open("wb") as stream:
             np.save(stream, np.concatenate(parts, dtype=np.float16))
     vectors_VE = np.load(file).astype(np.float32)
-    return _unit_rows(vectors_VE - vectors_VE.mean(axis=0))
+    return unit_rows(vectors_VE - vectors_VE.mean(axis=0))
 
 
 def principal_map(knowledge_VK: np.ndarray, width: int) -> np.ndarray:
@@ -45,7 +46,3 @@ def principal_map(knowledge_VK: np.ndarray, width: int) -> np.ndarray:
     return np.ascontiguousarray(
         directions_KD * (EMBEDDING_SPREAD / (knowledge_VK @ directions_KD).std()), np.float32
     )
-
-
-def _unit_rows(x_VE: np.ndarray) -> np.ndarray:
-    return x_VE / np.maximum(np.linalg.norm(x_VE, axis=1, keepdims=True), 1e-12)

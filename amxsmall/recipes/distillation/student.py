@@ -5,22 +5,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from amxsmall.autograd import Tensor
+from amxsmall.autograd import Tensor, no_grad
 from amxsmall.autograd.layers import embed, pool
 from amxsmall.autograd.losses import cosine_distance
 from amxsmall.autograd.ops import concatenate
 from amxsmall.autograd.tensor import matmul
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.config import Config
+from amxsmall.model.folder import Stored
 from amxsmall.model.network import Batch, Network
 from amxsmall.model.routing import Route, balanced
 from amxsmall.model.weights import Arrays, initial_weights, new_head, shapes
 from amxsmall.recipes.distil_recipe import EMBEDDING_MAP, Method
 from amxsmall.recipes.distillation.embeddings import principal_map
 from amxsmall.recipes.distillation.readings import SHARD_PASSAGES
+from amxsmall.tasks.embedding.sif import unit_rows
 from amxsmall.teacher.encoder import TeacherStates
 
 TOKEN_HEAD, SENTENCE_HEAD, MIDDLE_HEAD = "teacher", "sentence", "middle"
+_RIDGE = 1e-3  # As a share of the inputs' mean variance.
 
 
 def first_weights(
@@ -49,6 +52,14 @@ def first_weights(
     return weights
 
 
+def with_earlier_body(weights: Arrays, earlier: Stored) -> Arrays:
+    """The shared map starts at zero, so that the earlier table is all of each embedding."""
+    body = {name: np.array(earlier.weights[name], np.float32) for name in shapes(earlier.config)}
+    if EMBEDDING_MAP in weights:
+        body[EMBEDDING_MAP] = np.zeros_like(weights[EMBEDDING_MAP])
+    return weights | body
+
+
 def last_weights(config: Config, method: Method, knowledge_VK: np.ndarray, trained: Arrays) -> Arrays:
     """What is worth keeping: the body, with an ordinary table, and perhaps the projection for embeddings."""
     kept = {name: array for name, array in trained.items() if name in shapes(config)}
@@ -74,6 +85,7 @@ class DistillationLoss:
         self._network, self._chunks, self._shards = network, chunks, shards
         self._method, self._knowledge_VK = method, knowledge_VK
         self._sentence_head = SENTENCE_HEAD if f"{SENTENCE_HEAD}.bias" in network.weights else TOKEN_HEAD
+        self._heads = {"token": TOKEN_HEAD, "sentence": self._sentence_head, "middle": MIDDLE_HEAD}
 
     def __call__(self, chosen: np.ndarray, rng: np.random.Generator) -> Tensor:
         routes: list[Route] = []
@@ -85,16 +97,41 @@ class DistillationLoss:
         self, chosen: np.ndarray, routes: list[Route] | None = None, rng: np.random.Generator | None = None
     ) -> dict[str, Tensor]:
         """One minus each mean cosine. Only with `rng` are tokens masked."""
-        read, head = self._chunks.read(chosen), self._head
+        inputs, targets = self._inputs_and_targets(chosen, routes, rng)
+        outputs = {name: self._head(x_ND, self._heads[name]) for name, x_ND in inputs.items()}
+        return {name: cosine_distance(output, targets[name]) for name, output in outputs.items()}
+
+    def fit_heads(self, chosen: np.ndarray) -> None:
+        """Ridge regression, for a trained body, which the gradients of random heads would spoil."""
+        with no_grad():
+            inputs, targets = self._inputs_and_targets(chosen, None, None)
+        for name in reversed(inputs):  # Where two share a head, the tokens settle it.
+            x_ND, y_NE = inputs[name].data.astype(np.float64), unit_rows(targets[name])
+            y_NE *= np.sqrt(y_NE.shape[1])  # With outputs near 1, a step of the optimiser is a small change.
+            centre_D = x_ND.mean(axis=0)
+            gram_DD = (x_ND - centre_D).T @ (x_ND - centre_D)
+            gram_DD += np.eye(len(gram_DD)) * (_RIDGE * gram_DD.diagonal().mean() + 1e-12)
+            matrix_DE = np.linalg.solve(gram_DD, (x_ND - centre_D).T @ y_NE)
+            weights, head = self._network.weights, self._heads[name]
+            weights[f"{head}.matrix"].data[:] = matrix_DE
+            weights[f"{head}.bias"].data[:] = y_NE.mean(axis=0) - centre_D @ matrix_DE
+
+    def _inputs_and_targets(
+        self, chosen: np.ndarray, routes: list[Route] | None, rng: np.random.Generator | None
+    ) -> tuple[dict[str, Tensor], Arrays]:
+        """What each head reads, and what it should give."""
+        read, weights = self._chunks.read(chosen), self._network.weights
         states_TD = self._states(read.batch, routes, rng)
         share_N1 = (1 / self._chunks.rows[chosen, None]).astype(np.float32)
-        means_ND = pool(states_TD, read.chunk_T, len(chosen)) * share_N1
-        outputs = {"token": head(states_TD, TOKEN_HEAD), "sentence": head(means_ND, self._sentence_head)}
+        inputs = {"token": states_TD, "sentence": pool(states_TD, read.chunk_T, len(chosen)) * share_N1}
         if self._method.middle_layer:
-            outputs["middle"] = head(states_TD, MIDDLE_HEAD)
-        targets = {name: np.empty(output.shape, np.float32) for name, output in outputs.items()}
+            inputs["middle"] = states_TD
+        targets = {
+            name: np.empty((x_ND.shape[0], *weights[f"{self._heads[name]}.bias"].shape), np.float32)
+            for name, x_ND in inputs.items()
+        }
         self._fill(targets, chosen, read.token_T, read.batch.bounds)
-        return {name: cosine_distance(output, targets[name]) for name, output in outputs.items()}
+        return inputs, targets
 
     def _head(self, x_ND: Tensor, name: str) -> Tensor:
         """These heads decide nothing, so unlike a task's they may multiply in int8."""

@@ -33,7 +33,7 @@ class Abstention:
         if not has_unanswerable:
             log.warning("Every training row has an answer, so the model will not abstain by itself.")
             return replace(self, min_confidence=0.0)
-        log.warning("Too few rows are held out to learn when to abstain. It will abstain below %s.", USUAL_FLOOR)
+        log.warning("Too few rows are held out to learn when to abstain. The floor is %s.", USUAL_FLOOR)
         return replace(self, min_confidence=USUAL_FLOOR)
 
     @classmethod

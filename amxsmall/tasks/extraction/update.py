@@ -193,7 +193,7 @@ class _MadeUpSpans:
 
     def _text(self) -> str:
         rng, template = self._rng, self._pick(self._templates)
-        length = rng.integers(1, TEMPLATE_WORDS + 1)
+        length = int(rng.integers(1, TEMPLATE_WORDS + 1))
         first = rng.integers(max(len(template) - length, 0) + 1)
         words = list(template[first : first + length])
         words.insert(rng.integers(len(words) + 1), None)
@@ -213,7 +213,7 @@ class _MadeUpSpans:
         kind, place = self._rng.random(2)
         if kind < 0.1:
             return str(int(100**place))
-        word = self._words[self._ends_W.searchsorted(place * self._ends_W[-1])]
+        word = self._words[int(self._ends_W.searchsorted(place * self._ends_W[-1]))]
         return word.capitalize() if kind < 0.4 else word
 
     def _pick(self, items: Sequence[Any]) -> Any:

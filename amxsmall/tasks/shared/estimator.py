@@ -239,7 +239,8 @@ class FineTuned(Estimator[P]):
                 # It may be another task with the same labels, and no label is lost.
                 log.warning("%s. They have all its labels, so only its network is used.", error.reason)
                 fresh = copy.copy(self).set_params(update=False)._fit(X, y, validation, checkpoint, **more)
-                self._predictor, self.training_ = fresh._predictor, fresh.training_
+                self._predictor = fresh._predictor
+                self.training_: Training = fresh.training_
                 return self
 
         for column in job.spent:

@@ -1,6 +1,5 @@
 """A teacher that was exported to ONNX, run by ONNX Runtime. It may be of any architecture."""
 
-import os
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
@@ -16,9 +15,6 @@ class OnnxGraph:
     max_tokens = 512  # A graph does not say. This is BERT's limit.
 
     def __init__(self, path: Path, threads: int = 1) -> None:
-        os.environ["ORT_DISABLE_TELEMETRY"] = (
-            "1"  # It is read on import, and there is no other way to say no.
-        )
         runtime = import_extra("onnxruntime", "teacher")
         options = runtime.SessionOptions()
         options.intra_op_num_threads = threads

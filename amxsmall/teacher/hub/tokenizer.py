@@ -47,6 +47,9 @@ class HubTokenizer:
     def vocabulary_size(self) -> int:
         return self._library.get_vocab_size()
 
+    def ids(self) -> dict[str, int]:
+        return self._library.get_vocab()
+
     def to_json(self) -> str:
         """In today's form, which older files such as bert-base's are not."""
         return self._library.to_str()
