@@ -251,37 +251,34 @@ class FineTuned(Estimator[P]):
             size = sum(weight.size for weight in setup.start.weights.values())  # At least a byte each.
             check_disk(job.checkpoint.folder, size, "the model needs", "choose another place")
         tuning = FineTuning(*setup, settings, objective.weight_N, limit)
-        if limit.is_set:  # The network can fill whatever time is left, so it goes last.
-            objective.first_tier_seconds, before = FIRST_TIER_SHARE * limit.left(), time.perf_counter()
-            objective.fit_first_tier(~held_N, settings.seed)
-            limit.set_aside(held_N.any() * REFIT_SHARE * (time.perf_counter() - before))
-        tuning.learn(~held_N, objective.validate if objective.can_validate() else None, job.checkpoint)
-        if not limit.is_set:  # Here, so that resuming need not wait for it.
-            objective.fit_first_tier(~held_N, settings.seed)
-        scores, efforts = {}, {}
-        if objective.can_validate():
-            objective.calibrate(tuning.frozen())
-            so_far = copy.copy(self)
-            so_far._predictor = objective.predictor(tuning.stored(self.task))
-            scores = so_far._predictor.evaluate(
-                *objective.scored, so_far._options(), objective.scored_weight_N
-            )
-            efforts = so_far._predictor.efforts(
-                *objective.scored, so_far._options(), objective.scored_weight_N
-            )
-        if held_N.any():
-            tuning.learn_last(held_N)
-            objective.fit_first_tier(np.ones_like(held_N), settings.seed)
-        final = tuning.stored(self.task)
-        if scores and "novelty" in self._predictor_type.takes:
-            validated, texts = so_far._fitted().stored, objective.rows.inputs
-            final = with_novelty(final, validated, texts, held_N, objective.validation.inputs, limit.seconds)
-        predictor, changes = objective.predictor(final), update and update.changes(objective.scored)
+        _learn_both_tiers(objective, tuning, limit, job.checkpoint, settings.seed)
+        predictor, scores, efforts = self._validate_and_finish(objective, tuning, limit, settings.seed)
+        changes = update and update.changes(objective.scored)
         self._predictor = update.finished(predictor, objective.rows) if update else predictor
         self.training_ = replace(tuning.summary(began, scores), efforts=efforts, update=changes)
         if job is not checkpoint:
             job.finish()
         return self
+
+    def _validate_and_finish(
+        self, objective: Objective[P], tuning: FineTuning, limit: TimeLimit, seed: int
+    ) -> tuple[P, Scores, dict[str, Any]]:
+        """Score the validation rows while they are unseen, at each effort too, and then learn them."""
+        held_N, scores, efforts = objective.held_N, {}, {}
+        if objective.can_validate():
+            objective.calibrate(tuning.frozen())
+            so_far = copy.copy(self)
+            so_far._predictor = unseen = objective.predictor(tuning.stored(self.task))
+            scores = unseen.evaluate(*objective.scored, so_far._options(), objective.scored_weight_N)
+            efforts = unseen.efforts(*objective.scored, so_far._options(), objective.scored_weight_N)
+        if held_N.any():
+            tuning.learn_last(held_N)
+            objective.fit_first_tier(np.ones_like(held_N), seed)
+        final = tuning.stored(self.task)
+        if scores and "novelty" in self._predictor_type.takes:
+            texts, checks = objective.rows.inputs, objective.validation.inputs
+            final = with_novelty(final, unseen.stored, texts, held_N, checks, limit.seconds)
+        return objective.predictor(final), scores, efforts
 
     def _rehearse(self, objective: Objective[P], settings: FitSettings, began: float) -> Self:
         update, rows = objective.update, len(objective.rows.inputs)
@@ -336,6 +333,20 @@ def restored(kind: type[E], stored: Stored) -> E:
 def predictor_of(model: Estimator[Any]) -> Predictor:
     """The trained part, for the commands. It takes its options with each call, and not from the settings."""
     return model._fitted()
+
+
+def _learn_both_tiers(
+    objective: Objective[P], tuning: FineTuning, limit: TimeLimit, checkpoint: FitCheckpoint | None, seed: int
+) -> None:
+    """From the rows that are not held out."""
+    held_N = objective.held_N
+    if limit.is_set:  # The network can fill whatever time is left, so it goes last.
+        objective.first_tier_seconds, before = FIRST_TIER_SHARE * limit.left(), time.perf_counter()
+        objective.fit_first_tier(~held_N, seed)
+        limit.set_aside(held_N.any() * REFIT_SHARE * (time.perf_counter() - before))
+    tuning.learn(~held_N, objective.validate if objective.can_validate() else None, checkpoint)
+    if not limit.is_set:  # Here, so that resuming need not wait for it.
+        objective.fit_first_tier(~held_N, seed)
 
 
 def _rereadable(column: Any) -> Any:
