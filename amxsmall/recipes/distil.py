@@ -65,6 +65,7 @@ def distil(
     passages = _shuffled(by_source, recipe.seed)
     taught: dict[str, Any] = {"teacher": teacher.fingerprint, "passages": digest(passages)}
     taught |= {"middle_layer": method.middle_layer} if method.middle_layer else {}
+    taught |= {"centred": True} if method.centre_targets else {}
 
     if earlier:
         tokenizer, spellings = earlier.tokenizer, spelt_by(teacher, earlier.tokenizer)
@@ -72,7 +73,8 @@ def distil(
         tokenizer, spellings = chosen_vocabulary(recipe, data, teacher, passages)
     config = replace(config, vocabulary_size=tokenizer.vocabulary_size)
     stem = "readings" if isinstance(teacher.body, OnnxGraph) else "states"
-    shards = read_once(teacher, passages, work / f"{stem}-{digest(taught)}", method.middle_layer)
+    states = work / f"{stem}-{digest(taught)}"
+    shards = read_once(teacher, passages, states, method.middle_layer, centre=method.centre_targets)
     knowledge_VK = input_vectors(teacher, spellings)
     if method.factorised_embeddings:
         file = work / f"vocabulary-{digest([teacher.fingerprint, tokenizer.to_json()])}.npy"
@@ -128,9 +130,7 @@ def distil(
 
 def _earlier_student(recipe: DistilRecipe, start: folder.Location) -> folder.Stored:
     if recipe.student != DistilStudent():
-        raise UsageError(
-            f"--from {start} sets the shape and tokens, so leave [student] out of the recipe."
-        )
+        raise UsageError(f"--from {start} sets the shape and tokens, so leave [student] out of the recipe.")
     earlier = folder.load_network(start)
     if earlier.config.causal:
         raise UsageError(f"--from {start} is a language model. Name an encoder, such as `base`.")

@@ -45,6 +45,7 @@ class Method:
     factorised_embeddings: bool = False
     keep_projection: bool = False
     sif_share: float = zero_or_more(0.0)
+    centre_targets: bool = False
 
     def __post_init__(self) -> None:
         if self.masked_share >= 1:

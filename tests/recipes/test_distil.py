@@ -15,7 +15,9 @@ import amxsmall
 from amxsmall.cli.main import main
 from amxsmall.model import folder
 from amxsmall.recipes.distillation.passages import draw_passages
+from amxsmall.recipes.distillation.readings import read_once
 from amxsmall.recipes.distillation.vocabulary import spelt_by
+from amxsmall.tasks.embedding.sif import unit_rows
 from amxsmall.teacher.encoder import Encoder
 from amxsmall.training.optimiser import AdamW
 from tests.hub_models import HubModel
@@ -191,6 +193,18 @@ def test_sif_is_added_to_a_finished_student_with_no_more_training(place, capsys)
     after = folder.load("student").weights
     assert after["sif.share"] == 0.5
     assert all(np.array_equal(before[name], after[name]) for name in before)
+
+
+def test_centred_targets_lose_the_direction_that_all_of_the_teachers_states_share(place):
+    HubModel(place / "hub", "bert", positions=200)
+    shared = {}
+    for centre in False, True:
+        (shard,) = read_once(Encoder("hub"), TEXTS, place / f"states-{centre}", centre=centre)
+        shared[centre] = [
+            np.linalg.norm(unit_rows(x_ND.astype(float)).mean(axis=0))
+            for x_ND in (shard.states_TE, shard.sentences_NE)
+        ]
+    assert max(shared[True]) < 0.1 < min(shared[False])
 
 
 def test_a_vocabulary_that_we_cannot_run_is_met_with_advice(place, capsys):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -16,18 +17,18 @@ _STEPS_PER_DEVIATION = 24  # An int8 then reaches five standard deviations.
 
 
 def read_once(
-    encoder: Encoder, passages: Sequence[str], folder: Path, middle_layer: int = 0
+    encoder: Encoder, passages: Sequence[str], folder: Path, middle_layer: int = 0, *, centre: bool = False
 ) -> list[TeacherStates]:
     """Memory-mapped states for every SHARD_PASSAGES. Shards already in `folder` are not read again."""
-    shards, sample_TE = [], None
+    shards, sample = [], cache(lambda: encoder.read(passages[:_SAMPLE_PASSAGES], middle_layer))
     for first in tqdm(range(0, len(passages), SHARD_PASSAGES), desc="teacher", unit="shard", disable=None):
         shard = folder / f"{first // SHARD_PASSAGES:06d}"
         if not shard.exists():
             states = encoder.read(passages[first : first + SHARD_PASSAGES], middle_layer)
+            states = _centred(states, sample()) if centre else states
             states = replace(states, states_TE=_directions(states.states_TE))
             if states.middle_TE is not None:
-                if sample_TE is None:
-                    sample_TE = encoder.read(passages[:_SAMPLE_PASSAGES], middle_layer).middle_TE
+                sample_TE = sample().middle_TE
                 assert sample_TE is not None
                 states = replace(states, middle_TE=_standardised(states.middle_TE, sample_TE))
             with replacing(shard) as draft:
@@ -38,6 +39,13 @@ def read_once(
         arrays = {path.stem: np.asarray(np.load(path, mmap_mode="r")) for path in shard.glob("*.npy")}
         shards.append(TeacherStates(**arrays))
     return shards
+
+
+def _centred(states: TeacherStates, sample: TeacherStates) -> TeacherStates:
+    """Some teachers' vectors all point much the same way, and a student could match them by that alone."""
+    sentences_NE = states.sentences_NE - sample.sentences_NE.mean(axis=0, dtype=np.float32)
+    states_TE = states.states_TE - sample.states_TE.mean(axis=0, dtype=np.float32)
+    return replace(states, states_TE=states_TE, sentences_NE=sentences_NE.astype(np.float16))
 
 
 def _directions(states_TE: np.ndarray) -> np.ndarray:
