@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import vstack
 
 from amxsmall.autograd import Tensor
 from amxsmall.autograd.losses import binary_cross_entropy, cross_entropy, soft_cross_entropy
@@ -14,7 +15,7 @@ from amxsmall.model.chunks import ChunkBatch, Chunks
 from amxsmall.model.folder import Location, Stored
 from amxsmall.model.network import Network
 from amxsmall.model.weights import Arrays, new_head
-from amxsmall.tasks.classification.labels import SMOOTHING, Labels, is_matrix, label_rows
+from amxsmall.tasks.classification.labels import SMOOTHING, Labels, is_matrix, label_rows, name_as_words
 from amxsmall.tasks.classification.large_head import LEAST_LABELS, with_large_head
 from amxsmall.tasks.classification.predictor import LabelPredictor
 from amxsmall.tasks.classification.soft_labels import soft_targets
@@ -29,7 +30,7 @@ from amxsmall.tasks.shared.metrics import f1_scores
 from amxsmall.tasks.shared.objective import Labelled, Objective, Setup, hold_out
 from amxsmall.tasks.shared.predictor import HEAD, example_means, mean_states
 from amxsmall.tasks.shared.row_weights import or_ones
-from amxsmall.tasks.shared.starting import choose_start
+from amxsmall.tasks.shared.starting import Start, choose_start
 from amxsmall.tasks.suspects import label_suspects
 
 PRETRAINED = Hyperparameters(
@@ -39,6 +40,10 @@ NEW = replace(PRETRAINED, rate=2e-3, embedding_rate=10, channel_dropout=0.15, bu
 # With many rows, and many for each label, fewer and larger steps score as well.
 PLENTIFUL = replace(PRETRAINED, rate=4e-3, budget=2100, batch_examples=64)
 PLENTIFUL_ROWS, PLENTIFUL_ROWS_A_LABEL = 6000, 50
+SCARCE, SCARCE_CHARACTERS = replace(PRETRAINED, synonym_share=0.3), 1_000_000  # With fewer rows than that.
+# Large steps, or a tuned table, would part the languages that distillation aligned. Many rows make up for it.
+MULTILINGUAL_RATE, MULTILINGUAL_ROWS = 1e-3, 30_000
+NAMED_ROWS_A_LABEL = 50  # With fewer, each label's name is learnt as one more row.
 MOST_EMPHASIS = 4  # On the rows of a rare label.
 
 
@@ -148,7 +153,7 @@ class LabelObjective(Objective[LabelPredictor]):
     has_first_tier = True
 
     def __init__(self, X: Any, y: Any, probabilities: Any, update: LabelUpdate | None = None) -> None:
-        texts = as_texts(X)
+        self._given_texts = texts = as_texts(X)
         answers = label_rows(y, "labels", texts)
         self._labels = labels = update.labels if update else Labels.of(answers, is_matrix(y))
         self.rows = Labelled(texts, labels.sets(answers, is_matrix(y)))
@@ -165,6 +170,13 @@ class LabelObjective(Objective[LabelPredictor]):
             update.targets_NC = self._targets_NC
         self._word_training: WordTraining | None = None
 
+    def split(self, *arguments: Any) -> np.ndarray:
+        """The names join afterwards, so that none is held out."""
+        super().split(*arguments)
+        if not self.update and len(self.rows.inputs) < NAMED_ROWS_A_LABEL * len(self._labels.names):
+            self._add_names()
+        return self.held_N
+
     def held_out(self, seed: int) -> np.ndarray:
         """Splitting by each row's rarest label leaves rows of every label to train on."""
         texts, sets = self.rows
@@ -179,14 +191,12 @@ class LabelObjective(Objective[LabelPredictor]):
         return rows
 
     def set_up(self, start: Location | None, preset: str | None, seed: int) -> Setup:
-        body = choose_start(start, preset, self.rows.inputs, seed)
+        body = choose_start(start, preset, self._given_texts, seed)
         body.weights.update(self.update.head() if self.update else self._head(body.config.width, seed))
         self._tokenizer = body.tokenizer
         self._check_chunks = Chunks(body.tokenizer.encode(self.validation.inputs), body.tokenizer.start_id)
         self._check_NC = self._labels.sparse_targets(self.validation.answers)
-        setup = Setup(
-            body, body.chunks(self.rows.inputs), self._loss(), self._hyperparameters(body.pretrained)
-        )
+        setup = Setup(body, body.chunks(self.rows.inputs), self._loss(), self._hyperparameters(body))
         if len(self._labels.names) < LEAST_LABELS:
             return setup
         weight_N = None if self._labels.multi_label else self._emphasis()[1]
@@ -239,11 +249,30 @@ class LabelObjective(Objective[LabelPredictor]):
             )
         ]
 
-    def _hyperparameters(self, pretrained: bool) -> Hyperparameters:
-        if not pretrained:
+    def _add_names(self) -> None:
+        """A name such as `card_arrival` says what a label's few rows have in common."""
+        named = {name: words for name in self._labels.names if (words := name_as_words(name))}
+        answers, (texts, given) = [frozenset([name]) for name in named], self.rows
+        self.rows = Labelled([*texts, *named.values()], given + answers)
+        names_RC = self._labels.sparse_targets(answers)
+        self._given_NC, self._targets_NC = (
+            vstack([x, names_RC], "csr") for x in (self._given_NC, self._targets_NC)
+        )
+        self.held_N = np.append(self.held_N, np.zeros(len(named), bool))
+        if self.weight_N is not None:
+            self.weight_N = np.append(self.weight_N, np.ones(len(named)))
+
+    def _hyperparameters(self, body: Start) -> Hyperparameters:
+        texts, chosen = self.rows.inputs, PRETRAINED
+        if not body.pretrained:
             return NEW
-        plenty = max(PLENTIFUL_ROWS, PLENTIFUL_ROWS_A_LABEL * len(self._labels.names))
-        return PLENTIFUL if len(self.rows.inputs) >= plenty and not self._labels.multi_label else PRETRAINED
+        if len(texts) < PLENTIFUL_ROWS:
+            chosen = SCARCE if sum(map(len, texts)) < SCARCE_CHARACTERS else PRETRAINED
+        elif len(texts) >= PLENTIFUL_ROWS_A_LABEL * len(self._labels.names) and not self._labels.multi_label:
+            chosen = PLENTIFUL
+        if body.is_multilingual and len(texts) < MULTILINGUAL_ROWS:
+            return replace(chosen, most_body_rate=MULTILINGUAL_RATE, embedding_rate=0)
+        return chosen
 
     def _head(self, width: int, seed: int) -> Arrays:
         head = new_head(HEAD, width, len(self._labels.names), np.random.default_rng(seed))

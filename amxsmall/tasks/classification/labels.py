@@ -1,6 +1,7 @@
 """A classifier's labels: multi-class (one a row) or multi-label (any number). C counts them, and N rows."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -100,6 +101,13 @@ class Labels:
         best_N, rest_NC = scores_NC.max(axis=1), scores_NC.copy()
         rest_NC[np.arange(len(rest_NC)), rest_NC.argmax(axis=1)] = -np.inf
         return best_N - rest_NC.max(axis=1)
+
+
+def name_as_words(name: Any) -> str:
+    """`card_arrival` and `CardArrival` as text. A number, or a code such as `B12`, gives none."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name if isinstance(name, str) else "")
+    words = re.split(r"[\s_./-]+", spaced.strip())
+    return "" if any(map(str.isdigit, spaced)) or len(spaced) < 2 else " ".join(filter(None, words))
 
 
 def label_rows(labels: Any, name: str, texts: Sequence[str]) -> Any:

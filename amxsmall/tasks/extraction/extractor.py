@@ -33,6 +33,7 @@ from amxsmall.text.tokens import Tokens
 PRETRAINED = Hyperparameters(rate=2e-3, embedding_rate=5, token_dropout=0.1, channel_dropout=0.1, budget=3000)
 NEW = Hyperparameters(rate=3e-3, embedding_rate=5, token_dropout=0.1, channel_dropout=0.15, budget=4000)
 MOST_UNSEEN_WORD_RATE = 0.3
+MULTILINGUAL_EMBEDDING_RATE = 2
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -111,7 +112,9 @@ class SpanObjective(Objective[SpanPredictor]):
         body.weights.update(self.update.head() if self.update else head)
         self._tokenizer = body.tokenizer
         hyperparameters = PRETRAINED if body.pretrained else NEW
-        if body.pretrained and unseen_word_rate(texts, spans) > MOST_UNSEEN_WORD_RATE:
+        if body.is_multilingual:  # Its pieces recur in new names, so its table gains from gentle tuning.
+            hyperparameters = replace(hyperparameters, embedding_rate=MULTILINGUAL_EMBEDDING_RATE)
+        elif body.pretrained and unseen_word_rate(texts, spans) > MOST_UNSEEN_WORD_RATE:
             # Most spans to come will be of words that training never saw. Those keep their places in the
             # table, so the words that it does see must keep theirs.
             hyperparameters = replace(hyperparameters, embedding_rate=0)

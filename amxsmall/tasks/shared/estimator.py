@@ -226,6 +226,7 @@ class FineTuned(Estimator[P]):
         if job.place is not None:
             rows = {"texts": X, "answers": y, "validation rows": validation, **more}
             job.checkpoint = FitCheckpoint(job.place, self._identity() | rows, settings.threads)
+        given = len(objective.rows.inputs)  # A task may add rows of its own.
         held_N = objective.split(
             validation, settings.seed, job.checkpoint.held_out() if job.checkpoint else None, limit
         )
@@ -255,7 +256,7 @@ class FineTuned(Estimator[P]):
         predictor, scores, efforts = self._validate_and_finish(objective, tuning, limit, settings.seed)
         changes = update and update.changes(objective.scored)
         self._predictor = update.finished(predictor, objective.rows) if update else predictor
-        self.training_ = replace(tuning.summary(began, scores), efforts=efforts, update=changes)
+        self.training_ = replace(tuning.summary(began, scores), rows=given, efforts=efforts, update=changes)
         if job is not checkpoint:
             job.finish()
         return self

@@ -23,6 +23,7 @@ from amxsmall.tasks.shared.predictor import HEAD
 from amxsmall.tasks.shared.resuming import FitCheckpoint, Progress
 from amxsmall.tasks.shared.row_weights import drawn_by_weight
 from amxsmall.tasks.shared.starting import Start
+from amxsmall.tasks.shared.synonyms import Synonyms
 from amxsmall.tasks.shared.uncertainty import margin_of_error
 from amxsmall.text.token_store import release
 from amxsmall.training.loop import train
@@ -68,6 +69,8 @@ class Hyperparameters:
     int8: bool = False  # Whether the products are in int8, where that is faster and the user does not choose.
     crops: bool = False  # Whether a part of a text tells its answer, so training may crop it at random.
     head_rate: float = 1  # As a multiple of `rate`.
+    synonym_share: float = 0  # Of the tokens.
+    most_body_rate: float = math.inf  # It does not hold back the head, nor a rate that the user gives.
 
 
 @dataclass
@@ -114,8 +117,13 @@ class FineTuning:
         self._hyperparameters, self._settings, self._weight_N = hyperparameters, settings, weight_N
         self._limit = limit or TimeLimit()
         self._weights, self._table = dict(start.weights), start.weights["embedding"]
+        self._synonyms = (
+            Synonyms.of(self._table, chunks.tokens.ids) if hyperparameters.synonym_share else None
+        )
         if isinstance(self._table, Int8Table):  # It is long, so only the rows that occur become floats.
             self._ids_U = np.union1d(chunks.used_ids(), [start.tokenizer.unknown_id])
+            if self._synonyms:
+                self._ids_U = np.union1d(self._ids_U, self._synonyms.synonyms_UK)
             self._weights["embedding"] = self._table[self._ids_U]
         usual_precision = "int8" if hyperparameters.int8 and backend.current().has_fast_int8 else None
         self._network = Network.for_training(
@@ -259,6 +267,7 @@ class FineTuning:
             for name in self._weights
             if name.startswith(f"{HEAD}.")
         }
+        rate = rate if self._settings.rate else min(rate, share * self._hyperparameters.most_body_rate)
         return AdamW(self._network.weights, Schedule(steps, rate, rates, muon=self._hyperparameters.muon))
 
     def _batches(self, examples: np.ndarray, size: int | None = None) -> list[np.ndarray]:
@@ -299,6 +308,9 @@ class FineTuning:
         chunked = (
             self._chunks.read_cropped(chosen, self._crop, rng) if self._crop else self._chunks.read(chosen)
         )
+        if self._synonyms:
+            chosen_T = rng.random(len(chunked.owned_T)) < self._hyperparameters.synonym_share
+            self._synonyms.replace(chunked.batch.ids_T, chunked.owned_T & chosen_T, rng)
         # Token dropout: the network must also be able to tell a token from its context and its shape.
         hidden_T = chunked.owned_T & (rng.random(len(chunked.owned_T)) < self._hyperparameters.token_dropout)
         chunked.batch.ids_T[hidden_T] = self._start.tokenizer.unknown_id

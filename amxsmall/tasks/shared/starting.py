@@ -11,6 +11,7 @@ from amxsmall.errors import UsageError
 from amxsmall.model import folder
 from amxsmall.model.chunks import Chunks
 from amxsmall.model.config import Config, preset_named
+from amxsmall.model.int8_table import Int8Table
 from amxsmall.model.weights import LINE_BREAK, Arrays, initial_weights, shapes
 from amxsmall.tasks.shared.languages import default_start, warn_of_spelling
 from amxsmall.text.bpe_training import train_bpe_between
@@ -29,6 +30,11 @@ class Start:
     weights: Arrays
     pretrained: bool
     name: str = SCRATCH  # As `--from` would give it.
+
+    @property
+    def is_multilingual(self) -> bool:
+        """Only a vocabulary for many languages is so long that it is kept in int8."""
+        return self.pretrained and isinstance(self.weights["embedding"], Int8Table)
 
     def chunks(self, texts: Sequence[str]) -> Chunks:
         tokens = stored_tokens(self.tokenizer, texts)

@@ -12,6 +12,8 @@ from scipy.sparse import csr_matrix
 import amxsmall
 from amxsmall import Classifier
 from amxsmall.errors import DataError, NotFittedError, TrainingError, UsageError
+from amxsmall.model import folder
+from amxsmall.tasks.classification.labels import name_as_words
 from amxsmall.tasks.lexical.early_exit import network_scores
 from amxsmall.tasks.shared import fine_tuning
 from amxsmall.tasks.shared.annotation import PredictionOptions
@@ -233,3 +235,37 @@ def test_scikit_learn_can_drive_it(quick):
     grid = {"classifier__epochs": [1, 2]}
     search = selection.GridSearchCV(pipeline, grid, cv=2, scoring="neg_log_loss", error_score="raise")
     assert search.fit(frame, frame["label"]).best_estimator_.score(frame, frame["label"]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("card_arrival", "card arrival"),
+        ("CardArrival", "Card Arrival"),
+        ("rec.sport.hockey", "rec sport hockey"),
+        ("体育", "体育"),
+        *((code, "") for code in ("B12", "class_3", "A", "__", 7)),
+    ],
+)
+def test_a_label_s_name_is_read_as_words_unless_it_is_a_code(name, words):
+    assert name_as_words(name) == words
+
+
+def test_with_few_rows_a_label_s_name_is_learnt_but_neither_counted_nor_held_out(quick):
+    names = dict(
+        zip(sorted(set(LABELS)), ["wombat_qux", "ZebuJig", "fjord", "onyx-kiwi", "yak"], strict=True)
+    )
+    model = quick.set_params(effort="low").fit(TEXTS, [names[label] for label in LABELS])
+    assert model.predict(["wombat qux", "zebu jig", "fjord", "onyx kiwi", "yak"]).tolist() == [
+        *names.values()
+    ]
+    assert (model.training_.rows, model.training_.validation["rows"]) == (len(TEXTS), 10)
+
+
+def test_with_few_rows_the_network_learns_synonyms_that_no_row_has():
+    texts, labels = [f"{n} {word}" for n in range(12) for word in ("dog", "blue")], [0, 1] * 12
+    before, model = folder.load("base"), Classifier(epochs=3).fit(texts, labels)
+    moved_V = (predictor_of(model).stored.weights["embedding"] != before.weights["embedding"]).any(axis=1)
+    near_T, far_T = (before.tokenizer.encode([text]).ids for text in ("dogs puppy red green", "parliament"))
+    assert moved_V[near_T].any()
+    assert not moved_V[far_T].any()

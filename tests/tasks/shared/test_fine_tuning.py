@@ -1,4 +1,6 @@
-"""What makes a training quick: crops of long texts, and products in int8."""
+"""What makes a training quick: crops of long texts, and products in int8. And its learning rates."""
+
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,7 +12,9 @@ from amxsmall.autograd import cross_entropy, gradients, pool
 from amxsmall.model import folder
 from amxsmall.model.network import Batch, Network
 from amxsmall.model.weights import LAYER_MATRICES, new_head
+from amxsmall.tasks.classification.classifier import MULTILINGUAL_RATE, PRETRAINED
 from amxsmall.tasks.shared import fine_tuning
+from amxsmall.tasks.shared.estimator import predictor_of
 from amxsmall.tasks.shared.fine_tuning import EPOCH_TOKENS, LEAST_CROP, crop_length
 
 
@@ -50,3 +54,15 @@ def test_int8_gradients_point_where_float_ones_do():
     assert found["fp32"]
     for exact, rounded in zip(found["fp32"], found["int8"], strict=True):
         assert 0 < np.linalg.norm(rounded - exact) < 0.25 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize(("given", "body_rate"), [(None, MULTILINGUAL_RATE), (0.02, 0.02)])
+def test_a_multilingual_classifier_keeps_its_table_and_holds_back_its_body(monkeypatch, given, body_rate):
+    monkeypatch.setattr(fine_tuning, "FULL_RATE_EXAMPLES", 1)
+    monkeypatch.setattr(fine_tuning, "AdamW", spy := Mock(wraps=fine_tuning.AdamW))
+    model = amxsmall.Classifier(start="multilingual", epochs=2, learning_rate=given)
+    model.fit(["Hund", "Katze", "Zug", "Auto"], [0, 0, 1, 1])
+    schedule = spy.call_args.args[1]
+    assert (schedule.rate, schedule.rates["head.matrix"]) == (body_rate, given or PRETRAINED.rate)
+    tables = predictor_of(model).stored.weights["embedding"], folder.load("multilingual").weights["embedding"]
+    assert np.array_equal(*(table.codes_VD for table in tables))
