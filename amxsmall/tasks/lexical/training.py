@@ -126,16 +126,16 @@ class WordTraining:
         texts = self._rng.permutation(np.flatnonzero(wanted_N))[:MOST_TRIAL_ROWS]
         learnt_N = np.isin(np.arange(len(wanted_N)), texts[len(texts) // 4 :])
         judged = np.flatnonzero(np.isin(self._text_R, texts[: len(texts) // 4]))
-        right = [0.0, 0.0]
-        for from_bayes in False, True:
-            weights, bias_C, _ = self._solve(learnt_N, None, from_bayes, LATER_EPOCHS)
+
+        def right(from_bayes: bool) -> float:
+            (weights, bias_C), total = self._solve(learnt_N, None, from_bayes, LATER_EPOCHS)[:2], 0.0
             for row_B in self._blocks(judged):
                 scores_BC = self._windows[row_B] @ self._spellings @ weights.dense_FC + bias_C
                 text_B, label_B = self._text_R[row_B], scores_BC[:, : self._C].argmax(axis=1)
-                right[from_bayes] += self._targets[text_B, label_B] @ (
-                    self._weight_N[text_B] * self._share_R[row_B]
-                )
-        return right[True] > right[False]
+                total += self._targets[text_B, label_B] @ (self._weight_N[text_B] * self._share_R[row_B])
+            return total
+
+        return right(from_bayes=False) < right(from_bayes=True)
 
     def _blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         # A product also costs a pass over the features, so with very many a block must be larger.
@@ -195,6 +195,10 @@ class WordTraining:
         """amounts.T @ x, for some labels at a time."""
         amounts_CR = amounts_RC.T.tocsr()
         amounts_CR.eliminate_zeros()
+        # With wider indices than the windows have, each product would make a widened copy of theirs.
+        amounts_CR.indices, amounts_CR.indptr = (
+            x.astype(np.int32) for x in (amounts_CR.indices, amounts_CR.indptr)
+        )
         entries_C = _with_values(amounts_CR, np.ones(amounts_CR.nnz)) @ np.diff(self._windows.indptr)
         for run in batch_by_size(entries_C, 8 * BLOCK_ENTRIES):
             labels = slice(run[0], run[-1] + 1)

@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -226,3 +227,16 @@ def test_impossible_values_are_refused(model, name, value, cause):
     arrays = stored_arrays(model)
     with pytest.raises(ModelError, match=cause):
         first_tier_from(arrays | {PREFIX + name: np.full_like(arrays[PREFIX + name], value)})
+
+
+def test_summing_a_label_s_rows_makes_no_copy_of_all_the_rows():
+    rng = np.random.default_rng(0)
+    texts = [" ".join(words) for words in rng.choice(list("abcdefghijklmnopqrstuvwxyz"), (4000, 40))]
+    fitting = WordTraining(texts, np.eye(2)[rng.integers(2, size=len(texts))], seed=0)
+    amounts = csr_array((np.ones(2, np.float32), np.arange(2), np.minimum(np.arange(len(texts) + 1), 2)))
+    tracemalloc.start()
+    try:
+        assert sum(sums.nnz for _, sums in fitting._sums(amounts)) > 0
+        assert tracemalloc.get_traced_memory()[1] < fitting._windows.indices.nbytes
+    finally:
+        tracemalloc.stop()
