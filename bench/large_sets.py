@@ -52,7 +52,7 @@ class Articles:
         chance_C = self._topics_NC[article]
         if kind == "scores":
             return {"text": text, "score": round(float(np.log(chance_C[0] / chance_C[1])), 3)}
-        row = {"text": text, "label": f"topic {chance_C.argmax()}"}
+        row: dict[str, Any] = {"text": text, "label": f"topic {chance_C.argmax()}"}
         if kind == "teacher":
             chances = {f"topic {topic}": p for topic, p in enumerate(chance_C.round(4).tolist())}
             row |= {"probabilities": chances, "origin": "model-labelled", "teacher": "base"}

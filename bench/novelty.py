@@ -16,6 +16,7 @@ import numpy as np
 from sets import pick, read_split
 
 import amxsmall
+from amxsmall.rows.reader import strict_rows
 
 THRESHOLD = 0.95
 MOST_TEXTS = 1000  # Near ones, and articles.
@@ -29,7 +30,7 @@ HEADER = (
 def far_texts(data: Path, name: str) -> list[str]:
     if name != "newsgroups20":
         return read_split(data, "clinc150", "oos_test")[0]
-    rows = amxsmall.read_rows([str(data / "pretrain" / "wikipedia_recent")])
+    rows = strict_rows([str(data / "pretrain" / "wikipedia_recent")])
     return [row.fields["text"] for row in islice(rows, MOST_TEXTS)]
 
 

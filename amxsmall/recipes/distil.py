@@ -115,7 +115,7 @@ def distil(
 
     figures = {"passages": len(passages), "tokens": sum(sizes), **similarities()}
     body = last_weights(config, method, knowledge_VK, optimiser.settled())
-    details = {"recipe": asdict(recipe), "distillation": figures}
+    details: dict[str, Any] = {"recipe": asdict(recipe), "distillation": figures}
     if earlier:
         details["earlier_stages"] = _stages(earlier)
     student = folder.Stored(folder.ENCODER, config, tokenizer, body, details=details)
@@ -139,7 +139,7 @@ def _earlier_student(recipe: DistilRecipe, start: folder.Location) -> folder.Sto
 
 def _stages(student: folder.Stored) -> list[dict[str, Any]]:
     """The record of each distillation that made it, oldest first."""
-    own = {key: student.details[key] for key in ("recipe", "distillation") if key in student.details}
+    own = {key: value for key, value in student.details.items() if key in ("recipe", "distillation")}
     return [*student.details.get("earlier_stages", ()), own] if own else []
 
 

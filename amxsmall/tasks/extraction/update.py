@@ -217,7 +217,7 @@ class _MadeUpSpans:
         return word.capitalize() if kind < 0.4 else word
 
     def _pick(self, items: Sequence[Any]) -> Any:
-        return items[self._rng.integers(len(items))]
+        return items[int(self._rng.integers(len(items)))]
 
 
 def _unmarked_words(text: str, spans: frozenset[Span]) -> list[str | None]:
