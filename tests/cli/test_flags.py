@@ -60,7 +60,7 @@ COMMANDS = {
     "diagnose": f"MODEL [FILE] --text=FIELD --tokens=N {READING} --plot=FILE",
     "probe": f"MODEL [FILE] --text=FIELD --tokens=N {READING} --per-task=N --seed=N",
     "roofline": "--plot=FILE",
-    "distil": RECIPE,
+    "distil": f"{RECIPE} --from=MODEL",
     "pretrain": f"{RECIPE} --from=MODEL",
     "posttrain": f"MODEL {RECIPE}",
     "grow": "MODEL -o/--output=MODEL! --jitter=SHARE --seed=N",

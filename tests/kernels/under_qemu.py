@@ -17,6 +17,7 @@ TRIPLE = "aarch64-unknown-linux-gnu"
 BASE, SIZE = 1 << 32, 1 << 23
 MOST_ARGUMENTS = 512
 # System call 222 is mmap, here shared and at a fixed address, and 93 is exit.
+# There is no C library, and LLVM turns a loop that writes zeros into a call of memset.
 START = f"""
     .text
     .global _start
@@ -24,6 +25,10 @@ _start:
     mov x0, {BASE}; mov x1, {SIZE}; mov x2, 3; mov x3, 17; mov x4, 0; mov x5, 0; mov x8, 222; svc 0
     bl call_kernel
     mov x8, 93; svc 0
+memset:
+    cbz x2, 1f
+    sub x2, x2, 1; strb w1, [x0, x2]; b memset
+1:  ret
 """
 CALL_KERNEL = """
 define i32 @call_kernel() {{

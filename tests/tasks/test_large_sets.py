@@ -147,7 +147,9 @@ def test_a_large_head_for_several_labels_a_row_starts_ranked_and_at_their_freque
     objective = classifier.LabelObjective(TEXTS, sets, None)
     objective.split(None, 0, np.array([], int))
     start, chunks, *_ = objective.set_up(tiny_start, None, 0)
-    logits_NC = network_scores(Network.for_inference(start.config, start.weights, "fp32"), chunks)
+    logits_NC = network_scores(Network.for_inference(start.config, start.weights, "fp32"), chunks)[
+        : len(sets)
+    ]
     names = sorted({name for row in sets for name in row})
     assert (
         np.mean([names[best] in row for best, row in zip(logits_NC.argmax(axis=1), sets, strict=True)]) > 0.9

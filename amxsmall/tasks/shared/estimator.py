@@ -245,7 +245,8 @@ class FineTuned(Estimator[P]):
                 return self
 
         for column in job.spent:
-            column.clear()
+            if column is not objective.rows.answers:  # A task may keep the very list that it was given.
+                column.clear()
         setup = objective.set_up(self.start, self.preset, settings.seed)
         if job.checkpoint:
             job.checkpoint.attach(setup.start, held_N)

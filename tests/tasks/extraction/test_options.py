@@ -90,12 +90,13 @@ def test_a_model_without_them_is_saved_as_the_first_release_can_read_it(extracto
         ({"patterns": {"order": 7}}, "a label and a regular expression"),
     ],
 )
-def test_a_slip_is_named_before_any_work(extractor, tmp_path, settings, message):
+def test_a_slip_is_named_before_any_work(extractor, tmp_path, monkeypatch, settings, message):
+    monkeypatch.delattr("amxsmall.tasks.extraction.extractor.choose_start")
     extractor.save(tmp_path / "model")
     with pytest.raises(UsageError, match=message):
         Pipeline(tmp_path / "model", prediction=settings)
     with pytest.raises(UsageError, match=message):
-        Extractor(start="no such folder", **settings).fit(TEXTS, SPANS)
+        Extractor(**settings).fit(TEXTS, SPANS)
 
 
 def test_only_an_extractor_takes_a_pattern(tiny_start):

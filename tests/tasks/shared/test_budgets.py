@@ -88,9 +88,7 @@ def test_the_first_tier_out_of_time_learns_a_random_part(monkeypatch):
 
 @pytest.mark.parametrize("most", [500, 5000])
 def test_default_training_reads_so_many_tokens_and_epochs_lift_that(most, tiny_start, monkeypatch):
-    monkeypatch.setattr(
-        classifier, "PRETRAINED", replace(classifier.PRETRAINED, most_tokens=most, batch_examples=2)
-    )
+    monkeypatch.setattr(classifier, "SCARCE", replace(classifier.SCARCE, most_tokens=most, batch_examples=2))
     model, validation = amxsmall.Classifier(start=tiny_start), (TEXTS[100:], LABELS[100:])
     capped = model.fit(TEXTS[:100], LABELS[:100], validation=validation).training_.tokens
     assert capped == pytest.approx(most, rel=0.2)

@@ -34,7 +34,7 @@ def test_long_texts_are_cropped_unless_the_user_gives_the_epochs(monkeypatch, ep
     for name, value in {"EPOCH_TOKENS": 1, "LEAST_CROP": 8, "MOST_EPOCHS": 1}.items():
         monkeypatch.setattr(fine_tuning, name, value)
     texts = [f"{word} " * 40 for word in ("cat", "dog", "car", "bus")]
-    model = amxsmall.Classifier(epochs=epochs).fit(texts, ["pet", "pet", "ride", "ride"])
+    model = amxsmall.Classifier(epochs=epochs).fit(texts, [0, 0, 1, 1])
     assert model.training_.tokens == len(texts) * tokens_a_text
 
 

@@ -72,16 +72,16 @@ def test_an_extractors_tokens_keep_within_spans_in_a_script_without_blanks(unigr
 
 
 def test_only_the_rows_of_an_int8_table_that_occur_are_trained(unigram_start, tmp_path):
-    model = amxsmall.Classifier(start=unigram_start, epochs=3).fit(tiny.TEXTS, tiny.LABELS)
+    model = amxsmall.Extractor(start=unigram_start, epochs=3).fit(tiny.TEXTS, tiny.SPANS)
     model.save(tmp_path / "model")
     before, after = folder.load(unigram_start), folder.load(tmp_path / "model")
     changed_V = (before.weights["embedding"][:] != after.weights["embedding"][:]).any(axis=1)
-    tokenizer = before.tokenizer
+    tokenizer = after.tokenizer
     used = {*tokenizer.encode(tiny.TEXTS).ids.tolist(), tokenizer.start_id, tokenizer.unknown_id}
     assert set(np.flatnonzero(changed_V)) == used and len(used) < tokenizer.vocabulary_size
     assert after.weights["embedding"].codes_VD.dtype == np.int8
     loaded = amxsmall.load(tmp_path / "model")
-    assert_array_equal(loaded.predict_proba(tiny.TEXTS), model.predict_proba(tiny.TEXTS))
+    assert_array_equal(loaded.certainty(tiny.TEXTS), model.certainty(tiny.TEXTS))
 
 
 def test_an_answerer_starts_from_an_int8_table(unigram_start):
