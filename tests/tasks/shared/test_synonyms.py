@@ -40,3 +40,8 @@ def test_past_the_limit_only_the_commonest_tokens_are_replaced(monkeypatch):
     Synonyms.of(table_VD, ids_T).replace(new_T, np.ones(len(ids_T), bool), rng)
     assert_array_equal(new_T != ids_T, np.isin(ids_T, [20, 60]))
     assert_array_equal(new_T // GROUP, ids_T // GROUP)
+
+
+def test_ties_go_to_the_first_tokens():
+    found = Synonyms.of(np.ones((3 * GROUP, 4), np.float32), np.array([0, 2 * GROUP]))
+    assert found.synonyms_UK.tolist() == [list(range(1, GROUP)), list(range(NEIGHBOURS))]
