@@ -10,6 +10,7 @@ import timing  # isort: split
 import argparse
 import json
 import logging
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -17,9 +18,21 @@ from typing import Any
 
 from peers import PEERS
 from peers.peer import Peer, tune
-from sets import SETS, add_set_arguments, read_set, score, set_folder
+from sets import CLASSIFICATION, SETS, LabelledSet, add_set_arguments, read_set, score, set_folder
+
+from amxsmall.tasks.classification.classifier import NAMED_ROWS_A_LABEL
+from amxsmall.tasks.classification.labels import name_as_words
 
 DOCUMENTS_BUDGET = 2  # Times the tuning budget of short rows.
+
+
+def with_names(labelled: LabelledSet) -> LabelledSet:
+    """Where amxsmall would learn the labels' names as rows, so does a peer."""
+    texts, answers = labelled.train
+    if labelled.name not in CLASSIFICATION or len(texts) >= NAMED_ROWS_A_LABEL * len(set(answers)):
+        return labelled
+    named = {label: words for label in sorted(set(answers)) if (words := name_as_words(label))}
+    return replace(labelled, train=([*texts, *named.values()], [*answers, *named]))
 
 
 def figures_of(peer: Peer, tuning_seconds: float | None) -> dict[str, Any]:
@@ -51,7 +64,7 @@ def main() -> None:
     logging.getLogger("amxsmall").setLevel(logging.ERROR)
     for name in args.sets:
         labelled, shared = (
-            read_set(args.data, name, args.per_label),
+            with_names(read_set(args.data, name, args.per_label)),
             set_folder(args.work, name, args.per_label),
         )
         for key in args.peers:
