@@ -1,4 +1,4 @@
-"""Tuning malloc and the garbage collector. Our commands and workers do it, and the library never does."""
+"""Malloc and the garbage collector. Our commands and workers change their settings; the library does not."""
 
 import ctypes
 import gc
@@ -19,6 +19,12 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for parameter, value in _MALLOC_SETTINGS.items():
             ctypes.CDLL(None).mallopt(parameter, value)
+
+
+def return_freed_memory() -> None:
+    """Between two phases of a job. Large arrays get new pages, so they would not reuse what glibc keeps."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def collect_garbage_rarely() -> None:

@@ -10,6 +10,7 @@ from scipy.sparse import coo_array, csr_array, vstack
 
 from amxsmall.errors import DataError
 from amxsmall.model.chunks import batch_by_size, positions_within
+from amxsmall.process import return_freed_memory
 from amxsmall.tasks.lexical import svm
 from amxsmall.tasks.lexical.ngram_model import NgramModel
 from amxsmall.tasks.lexical.weights import MOST_LABELS, LinearWeights, dense, padded, sparse
@@ -66,7 +67,9 @@ class WordTraining:
         C, old, began = self._C, start[0].features if start else None, time.perf_counter()
         most = (BYTE_BUDGET - 5 * C - 16) // (C + 12) if C <= MOST_LABELS else SPARSE_FEATURES
         lead = old.lead if old else 0 if regression else LEAD
+        return_freed_memory()  # A large training has its peak from here on.
         read = read_windows(texts, lead, most * adds_features, old, began + READING_SHARE * seconds)
+        return_freed_memory()
         self._windows, self._spellings, self._text_R, self._share_R, self._features = read
         self._deadline = began + seconds
         self._is_hurried = time.perf_counter() - began > READING_SHARE * seconds
@@ -89,6 +92,7 @@ class WordTraining:
         epochs = self._epochs if self._duals is None else LATER_EPOCHS
         weights, bias_C, self._duals = self._solve(wanted_N, self._duals, self._from_bayes, epochs)
         self._learnt_N = wanted_N
+        return_freed_memory()
         self._model = WordModel(self._features, *_quantised(weights), bias_C[: self._C])
         return self._model
 
