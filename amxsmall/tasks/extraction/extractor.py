@@ -112,12 +112,12 @@ class SpanObjective(Objective[SpanPredictor]):
         body.weights.update(self.update.head() if self.update else head)
         self._tokenizer = body.tokenizer
         hyperparameters = PRETRAINED if body.pretrained else NEW
-        if body.is_multilingual:  # Its pieces recur in new names, so its table gains from gentle tuning.
-            hyperparameters = replace(hyperparameters, embedding_rate=MULTILINGUAL_EMBEDDING_RATE)
-        elif body.pretrained and unseen_word_rate(texts, spans) > MOST_UNSEEN_WORD_RATE:
+        if body.pretrained and unseen_word_rate(texts, spans) > MOST_UNSEEN_WORD_RATE:
             # Most spans to come will be of words that training never saw. Those keep their places in the
-            # table, so the words that it does see must keep theirs.
-            hyperparameters = replace(hyperparameters, embedding_rate=0)
+            # table, so the words that it does see must keep theirs. But a multilingual vocabulary cuts names
+            # into pieces that recur, and those gain from gentle tuning.
+            rate = MULTILINGUAL_EMBEDDING_RATE if body.is_multilingual else 0
+            hyperparameters = replace(hyperparameters, embedding_rate=rate)
         chunks = body.chunks(texts)
         loss = _loss(tagging, tagging.tags(texts, chunks.tokens, spans), self._token_weights(chunks.tokens))
         return Setup(body, chunks, loss, hyperparameters)

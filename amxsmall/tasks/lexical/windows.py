@@ -58,10 +58,11 @@ def read_windows(
         part.columns[:] = number[part.columns]
         squares_B = _row_sums(part, part.values**2 * squares_W[part.columns])
         part.values[:] /= np.repeat(np.sqrt(np.maximum(squares_B, 1)), np.diff(part.bounds))
+    windows = _without(words, F, F + 1 + W)  # First, since it frees the memory that the next step needs.
     pairs = csr_array(identity(F + 1, np.float32, "csr"))
     pairs.data[:F], pairs.data[F] = features.idf_F[:F], 0
     spellings = csr_array(vstack([pairs, _without(spelt, F, F + 1)], "csr"))
-    return Windows(_without(words, F, F + 1 + W), spellings, text_R, share_R, features)
+    return Windows(windows, spellings, text_R, share_R, features)
 
 
 def as_matrix(rows: SparseRows, width: int) -> csr_array:
