@@ -15,6 +15,7 @@ from scipy.sparse import csr_array, identity, vstack
 
 from amxsmall.kernels.jit import kernel
 from amxsmall.model.chunks import batch_by_size
+from amxsmall.process import return_freed_memory
 from amxsmall.tasks.lexical.word_model import IDF_POWER, Features
 from amxsmall.text.bags import Vocabulary
 from amxsmall.text.tfidf import SparseRows
@@ -79,6 +80,8 @@ class _GrowingRows:
 
     def extend(self, rows: SparseRows) -> None:
         end = len(self._columns)
+        if end // ENTRIES_AT_ONCE < (end + len(rows.columns)) // ENTRIES_AT_ONCE:
+            return_freed_memory()  # Growing leaves holes in the heap, which would add up.
         for array, more in (self._columns, rows.columns), (self._values, rows.values):
             array.resize(end + len(more), refcheck=False)
             array[end:] = more
