@@ -20,8 +20,7 @@ from peers import PEERS
 from peers.peer import Peer, tune
 from sets import CLASSIFICATION, SETS, LabelledSet, add_set_arguments, read_set, score, set_folder
 
-from amxsmall.tasks.classification.classifier import NAMED_ROWS_A_LABEL
-from amxsmall.tasks.classification.labels import name_as_words
+from amxsmall.tasks.classification.labels import names_to_learn
 
 DOCUMENTS_BUDGET = 2  # Times the tuning budget of short rows.
 
@@ -29,9 +28,7 @@ DOCUMENTS_BUDGET = 2  # Times the tuning budget of short rows.
 def with_names(labelled: LabelledSet) -> LabelledSet:
     """Where amxsmall would learn the labels' names as rows, so does a peer."""
     texts, answers = labelled.train
-    if labelled.name not in CLASSIFICATION or len(texts) >= NAMED_ROWS_A_LABEL * len(set(answers)):
-        return labelled
-    named = {label: words for label in sorted(set(answers)) if (words := name_as_words(label))}
+    named = names_to_learn(sorted(set(answers)), len(texts)) if labelled.name in CLASSIFICATION else {}
     return replace(labelled, train=([*texts, *named.values()], [*answers, *named]))
 
 

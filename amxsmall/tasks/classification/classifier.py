@@ -15,7 +15,7 @@ from amxsmall.model.chunks import ChunkBatch, Chunks
 from amxsmall.model.folder import Location, Stored
 from amxsmall.model.network import Network
 from amxsmall.model.weights import Arrays, new_head
-from amxsmall.tasks.classification.labels import SMOOTHING, Labels, is_matrix, label_rows, name_as_words
+from amxsmall.tasks.classification.labels import SMOOTHING, Labels, is_matrix, label_rows, names_to_learn
 from amxsmall.tasks.classification.large_head import LEAST_LABELS, with_large_head
 from amxsmall.tasks.classification.predictor import LabelPredictor
 from amxsmall.tasks.classification.soft_labels import soft_targets
@@ -43,7 +43,6 @@ PLENTIFUL_ROWS, PLENTIFUL_ROWS_A_LABEL = 6000, 50
 SCARCE, SCARCE_CHARACTERS = replace(PRETRAINED, synonym_share=0.3), 1_000_000  # With fewer rows than that.
 # Large steps, or a tuned table, would part the languages that distillation aligned. Many rows make up for it.
 MULTILINGUAL_RATE, MULTILINGUAL_ROWS = 1e-3, 30_000
-NAMED_ROWS_A_LABEL = 50  # With fewer, each label's name is learnt as one more row.
 MOST_EMPHASIS = 4  # On the rows of a rare label.
 
 
@@ -173,8 +172,8 @@ class LabelObjective(Objective[LabelPredictor]):
     def split(self, *arguments: Any) -> np.ndarray:
         """The names join afterwards, so that none is held out."""
         super().split(*arguments)
-        if not self.update and len(self.rows.inputs) < NAMED_ROWS_A_LABEL * len(self._labels.names):
-            self._add_names()
+        if not self.update and (named := names_to_learn(self._labels.names, len(self.rows.inputs))):
+            self._add_names(named)
         return self.held_N
 
     def held_out(self, seed: int) -> np.ndarray:
@@ -249,9 +248,7 @@ class LabelObjective(Objective[LabelPredictor]):
             )
         ]
 
-    def _add_names(self) -> None:
-        """A name such as `card_arrival` says what a label's few rows have in common."""
-        named = {name: words for name in self._labels.names if (words := name_as_words(name))}
+    def _add_names(self, named: dict[Any, str]) -> None:
         answers, (texts, given) = [frozenset([name]) for name in named], self.rows
         self.rows = Labelled([*texts, *named.values()], given + answers)
         names_RC = self._labels.sparse_targets(answers)

@@ -19,6 +19,7 @@ from amxsmall.tasks.shared.spellings import respellings
 
 _SPARSE_TYPES = "?fd" + np.typecodes["AllInteger"]
 SMOOTHING = 0.1  # Label smoothing, where each row has one label.
+NAMED_ROWS_A_LABEL = 50  # With fewer, each label's name is learnt as one more row.
 _SEVERAL = (list, tuple, set, frozenset, np.ndarray)
 
 
@@ -101,6 +102,13 @@ class Labels:
         best_N, rest_NC = scores_NC.max(axis=1), scores_NC.copy()
         rest_NC[np.arange(len(rest_NC)), rest_NC.argmax(axis=1)] = -np.inf
         return best_N - rest_NC.max(axis=1)
+
+
+def names_to_learn(names: Sequence[Any], rows: int) -> dict[Any, str]:
+    """With few rows, each label's name as a text. `card_arrival` says what its rows have in common."""
+    if rows >= NAMED_ROWS_A_LABEL * len(names):
+        return {}
+    return {name: words for name in names if (words := name_as_words(name))}
 
 
 def name_as_words(name: Any) -> str:
