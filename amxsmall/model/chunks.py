@@ -23,6 +23,12 @@ class ChunkBatch:
     token_T: np.ndarray  # The row's index in Tokens. It means nothing for a start marker.
     owned_T: np.ndarray  # False for start markers and margins.
 
+    def of_owned(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each token in Tokens, one for each row. It is 0 where the row is not owned."""
+        values_T = np.zeros(len(self.token_T), values.dtype)
+        values_T[self.owned_T] = values[self.token_T[self.owned_T]]
+        return values_T
+
 
 class Chunks:
     """Chunk c answers for tokens first[c]:end[c] of the text text[c]. An empty text has one empty chunk."""

@@ -15,6 +15,8 @@ from amxsmall.model.chunks import ChunkBatch
 from amxsmall.model.folder import Location, Stored
 from amxsmall.model.network import Network
 from amxsmall.model.weights import new_head
+from amxsmall.tasks.extraction.crf import crf_loss
+from amxsmall.tasks.extraction.mentions import MentionReplacement
 from amxsmall.tasks.extraction.predictor import SpanPredictor, tag_scores
 from amxsmall.tasks.extraction.span_finder import SpanFinder, TagScores
 from amxsmall.tasks.extraction.spans import Span, doubted_spans, respelt_spans, trimmed_spans
@@ -26,14 +28,19 @@ from amxsmall.tasks.shared.estimator import FineTuned
 from amxsmall.tasks.shared.fine_tuning import Hyperparameters, TaskLoss
 from amxsmall.tasks.shared.objective import Labelled, Objective, Setup, hold_out
 from amxsmall.tasks.shared.predictor import HEAD
+from amxsmall.tasks.shared.row_weights import or_ones
 from amxsmall.tasks.shared.starting import choose_start
 from amxsmall.text.token_store import token_blocks
 from amxsmall.text.tokens import Tokens
 
-PRETRAINED = Hyperparameters(rate=2e-3, embedding_rate=5, token_dropout=0.1, channel_dropout=0.1, budget=3000)
+PRETRAINED = Hyperparameters(
+    rate=2e-3, embedding_rate=5, token_dropout=0.1, channel_dropout=0.1, budget=4500, int8=True
+)
 NEW = Hyperparameters(rate=3e-3, embedding_rate=5, token_dropout=0.1, channel_dropout=0.15, budget=4000)
 MOST_UNSEEN_WORD_RATE = 0.3
 MULTILINGUAL_EMBEDDING_RATE = 2
+SPAN_ROW_WEIGHT = 3  # Against a row with no span, which is soon learnt.
+CRF_SHARE = 0.7  # Of the loss. The rest is cross-entropy, since confidences come from single tokens' chances.
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -119,8 +126,17 @@ class SpanObjective(Objective[SpanPredictor]):
             rate = MULTILINGUAL_EMBEDDING_RATE if body.is_multilingual else 0
             hyperparameters = replace(hyperparameters, embedding_rate=rate)
         chunks = body.chunks(texts)
-        loss = _loss(tagging, tagging.tags(texts, chunks.tokens, spans), self._token_weights(chunks.tokens))
-        return Setup(body, chunks, loss, hyperparameters)
+        tags_LT = tagging.tags(texts, chunks.tokens, spans)
+        ties = [tagging.tied(texts[rows], block) for rows, _, block in token_blocks(chunks.tokens)]
+        loss = _loss(tagging, tags_LT, np.concatenate(ties), self._token_weights(chunks.tokens))
+        # A span that cuts a word, or overlaps another, cannot be lifted out of its sentence.
+        stand_alone = tagging.whole_words and len(tagging.layers) == 1
+        mentions = MentionReplacement(chunks, tags_LT[0], ~self.held_N) if stand_alone else None
+        return Setup(body, chunks, loss, hyperparameters, mentions)
+
+    def drawing_weights(self) -> np.ndarray:
+        has_span_N = np.fromiter(map(bool, self.rows.answers), bool)
+        return or_ones(self.weight_N, len(has_span_N)) * np.where(has_span_N, SPAN_ROW_WEIGHT, 1)
 
     def can_validate(self) -> bool:
         return any(self.validation.answers)
@@ -164,17 +180,15 @@ def _labelled(X: Any, y: Any, labels: Sequence[str]) -> Labelled:
     return Labelled(texts, respelt_spans(trimmed_spans(texts, as_answers(y, "spans", texts)), labels))
 
 
-def _loss(tagging: Tagging, tags_LT: np.ndarray, weight_T: np.ndarray) -> TaskLoss:
+def _loss(tagging: Tagging, tags_LT: np.ndarray, tied_T: np.ndarray, weight_T: np.ndarray) -> TaskLoss:
     def loss(network: Network, states_TD: Tensor, chunked: ChunkBatch, *_: np.ndarray) -> Tensor:
-        logits_TC, total = network.head(states_TD, HEAD), Tensor(0)
-        owned = chunked.token_T[chunked.owned_T]
-        wanted_LT, share_T = (
-            np.zeros((len(tags_LT), len(chunked.token_T)), np.int64),
-            np.zeros(len(chunked.token_T)),
-        )
-        wanted_LT[:, chunked.owned_T], share_T[chunked.owned_T] = tags_LT[:, owned], weight_T[owned]
-        for wanted_T, columns in zip(wanted_LT, tagging.columns, strict=True):
-            total = total + cross_entropy(logits_TC[:, columns], wanted_T, share_T)
+        logits_TC, total, owned_T = network.head(states_TD, HEAD), Tensor(0), chunked.owned_T
+        share_T, ties_T = chunked.of_owned(weight_T), chunked.of_owned(tied_T)
+        begins_T = ~(owned_T & np.roll(owned_T, 1))
+        for tags_T, columns in zip(tags_LT, tagging.columns, strict=True):
+            layer_TC, wanted_T = logits_TC[:, columns], chunked.of_owned(tags_T)
+            total = total + crf_loss(layer_TC, wanted_T, share_T, ties_T, begins_T) * CRF_SHARE
+            total = total + cross_entropy(layer_TC, wanted_T, share_T) * (1 - CRF_SHARE)
         return total
 
     return loss

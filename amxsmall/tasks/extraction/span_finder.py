@@ -15,7 +15,7 @@ from amxsmall.tasks.shared.calibration import fit_weights
 from amxsmall.tasks.shared.metrics import f1_scores
 from amxsmall.text.tokens import Tokens
 
-EAGERNESSES = np.linspace(0, 3, 7)
+EAGERNESSES = np.linspace(0, 2, 9)  # None is negative: new texts have more unseen names than validation rows.
 
 
 class TagLayer(NamedTuple):
@@ -45,8 +45,8 @@ class TagScores:
 
 @dataclass(frozen=True)
 class SpanFinder:
-    span_cost: float = 1.5  # Paid by each span, so that one is not broken in two at an unsure token.
-    eagerness: float = 1.0  # Taken off the score of "outside". It trades precision for recall.
+    span_cost: float = 0.5  # Paid by each span, so that one is not broken in two at an unsure token.
+    eagerness: float = 0.0  # Taken off the score of "outside". It trades precision for recall.
     weight: float = 1.0  # These two calibrate the log-odds of a span.
     bias: float = 0.0
     label_gains: dict[str, float] = field(default_factory=dict)  # More eagerness for some labels.

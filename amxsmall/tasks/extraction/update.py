@@ -132,9 +132,9 @@ class SpanUpdate(Update[SpanPredictor]):
             name: x.copy() if isinstance(x, np.ndarray) else x for name, x in self._start.weights.items()
         }
         start = replace(self._start, weights=copies)
-        tuning = FineTuning(start, self._chunks, self._loss, REHEARSING, settings, weight_N=weights)
+        tuning = FineTuning(start, self._chunks, self._loss, REHEARSING, None, settings, weight_N=weights)
         tuning.learn(weights > 0, None)
-        self.epochs, self.tokens = round(epochs * passes), self.tokens + tuning.summary(0, {}).tokens
+        self.epochs, self.tokens = round(epochs * passes), self.tokens + tuning.tokens
         stored = self.earlier.stored
         details = stored.details | {"tagging": self.tagging.as_json()}
         return SpanPredictor(replace(stored, weights=tuning.stored(stored.task).weights, details=details))

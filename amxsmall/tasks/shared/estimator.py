@@ -252,12 +252,15 @@ class FineTuned(Estimator[P]):
             job.checkpoint.attach(setup.start, held_N)
             size = sum(weight.size for weight in setup.start.weights.values())  # At least a byte each.
             check_disk(job.checkpoint.folder, size, "the model needs", "choose another place")
-        tuning = FineTuning(*setup, settings, objective.weight_N, limit)
+        tuning = FineTuning(*setup, settings, objective.drawing_weights(), limit)
         _learn_both_tiers(objective, tuning, limit, job.checkpoint, settings.seed)
         predictor, scores, efforts = self._validate_and_finish(objective, tuning, limit, settings.seed)
         changes = update and update.changes(objective.scored)
         self._predictor = update.finished(predictor, objective.rows) if update else predictor
-        self.training_ = replace(tuning.summary(began, scores), rows=given, efforts=efforts, update=changes)
+        seconds = time.perf_counter() - began
+        self.training_ = Training(
+            given, tuning.epochs, tuning.tokens, seconds, scores, efforts, setup.start.name, changes
+        )
         if job is not checkpoint:
             job.finish()
         return self

@@ -96,6 +96,8 @@ class Training:
 
 # From the states of K chunks, the text of each example and the example of each chunk, to a mean loss.
 TaskLoss = Callable[[Network, Tensor, ChunkBatch, np.ndarray, np.ndarray], Tensor]
+# From a batch as it was read to the one that is learnt.
+Augmentation = Callable[[ChunkBatch, np.random.Generator], ChunkBatch]
 # From a network to its score on the validation rows, between 0 and 1, and the number of things scored.
 Validator = Callable[[Network], tuple[float, int]]
 
@@ -109,11 +111,12 @@ class FineTuning:
         chunks: Chunks,
         loss: TaskLoss,
         hyperparameters: Hyperparameters,
+        augmentation: Augmentation | None,
         settings: FitSettings,
         weight_N: np.ndarray | None = None,
         limit: TimeLimit | None = None,
     ) -> None:
-        self._start, self._chunks, self._task_loss = start, chunks, loss
+        self._start, self._chunks, self._task_loss, self._augmentation = start, chunks, loss, augmentation
         self._hyperparameters, self._settings, self._weight_N = hyperparameters, settings, weight_N
         self._limit = limit or TimeLimit()
         self._weights, self._table = dict(start.weights), start.weights["embedding"]
@@ -139,7 +142,7 @@ class FineTuning:
         self._text = chunks.text[self._first_chunk]
         self._rows = np.add.reduceat(rows_K, self._first_chunk)
         self._counted = np.add.reduceat(np.minimum(chunks.counted, rows_K - 1), self._first_chunk)
-        self._epochs = self._tokens = 0
+        self.epochs = self.tokens = 0  # So far.
         self._has_read_all = True
 
     def frozen(self) -> Network:
@@ -149,12 +152,6 @@ class FineTuning:
     def stored(self, task: str) -> Stored:
         """The network as it would be saved, without the task's own details."""
         return Stored(task, self._start.config, self._start.tokenizer, self._as_stored())
-
-    def summary(self, began: float, validation: dict[str, Any]) -> Training:
-        """`began` is from `time.perf_counter`."""
-        rows = len(self._chunks.tokens.bounds) - 1
-        seconds = time.perf_counter() - began
-        return Training(rows, self._epochs, self._tokens, seconds, validation, start=self._start.name)
 
     def learn(
         self, wanted_N: np.ndarray, validate: Validator | None, checkpoint: FitCheckpoint | None = None
@@ -168,7 +165,7 @@ class FineTuning:
         self._limit.set_aside(progress.seconds)
         began, ends = time.perf_counter() - progress.seconds, np.cumsum(list(map(len, progress.epochs)))
         batches, losses = [batch for epoch in progress.epochs for batch in epoch], []
-        self._tokens, pass_steps = (
+        self.tokens, pass_steps = (
             progress.tokens,
             ends[0] * len(examples) / sum(map(len, progress.epochs[0])),
         )
@@ -190,14 +187,14 @@ class FineTuning:
                     if validate:
                         self._validate(validate, progress, optimiser.steps_done, float(np.mean(losses)), bar)
                     losses.clear()
-                progress.tokens, progress.seconds = self._tokens, time.perf_counter() - began
+                progress.tokens, progress.seconds = self.tokens, time.perf_counter() - began
                 if checkpoint:
                     checkpoint.save_if_due(optimiser, progress)
                 if progress.is_finished:
                     break
         for name, array in progress.kept.items():
             self._weights[name][...] = array
-        self._epochs, self._has_read_all = progress.epochs_done, optimiser.steps_done >= pass_steps
+        self.epochs, self._has_read_all = progress.epochs_done, optimiser.steps_done >= pass_steps
         if optimiser.schedule.steps < len(batches):
             log.info("There was time for %d of %d steps.", optimiser.schedule.steps, len(batches))
 
@@ -290,7 +287,7 @@ class FineTuning:
         rest, pace, settings = batches[optimiser.steps_done :], Pace(self._limit), self._settings
         losses = train(optimiser, self._loss, rest, seed=settings.seed, threads=settings.threads)
         for batch, loss in zip(rest, losses, strict=True):
-            self._tokens += int(self._counted[batch].sum())
+            self.tokens += int(self._counted[batch].sum())
             release(self._chunks.tokens)
             if self._limit.is_set and (more := pace.after_step()) is not None:
                 done = optimiser.steps_done
@@ -308,6 +305,8 @@ class FineTuning:
         chunked = (
             self._chunks.read_cropped(chosen, self._crop, rng) if self._crop else self._chunks.read(chosen)
         )
+        if self._augmentation:
+            chunked = self._augmentation(chunked, rng)
         if self._synonyms:
             chosen_T = rng.random(len(chunked.owned_T)) < self._hyperparameters.synonym_share
             self._synonyms.replace(chunked.batch.ids_T, chunked.owned_T & chosen_T, rng)

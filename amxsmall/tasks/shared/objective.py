@@ -16,7 +16,7 @@ from amxsmall.model.folder import Location, Stored
 from amxsmall.model.network import Network
 from amxsmall.rows.fields import fold
 from amxsmall.tasks.shared.budgets import TimeLimit
-from amxsmall.tasks.shared.fine_tuning import Hyperparameters, TaskLoss
+from amxsmall.tasks.shared.fine_tuning import Augmentation, Hyperparameters, TaskLoss
 from amxsmall.tasks.shared.predictor import Predictor
 from amxsmall.tasks.shared.row_weights import drawn_by_weight, weighted_rows
 from amxsmall.tasks.shared.starting import Start
@@ -44,6 +44,7 @@ class Setup(NamedTuple):
     chunks: Chunks  # Of all the rows.
     loss: TaskLoss
     hyperparameters: Hyperparameters
+    augmentation: Augmentation | None = None
 
 
 class Objective(ABC, Generic[P]):
@@ -105,6 +106,10 @@ class Objective(ABC, Generic[P]):
     @abstractmethod
     def set_up(self, start: Location | None, preset: str | None, seed: int) -> Setup:
         """What to train, on what, and how."""
+
+    def drawing_weights(self) -> np.ndarray | None:
+        """How often training draws each row, or None for once an epoch."""
+        return self.weight_N
 
     def can_validate(self) -> bool:
         """Whether the validation rows can tell a good model from a bad one."""

@@ -1,5 +1,4 @@
 import pickle
-from itertools import product
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from amxsmall.errors import DataError
 from amxsmall.model.chunks import OWNED
 from amxsmall.tasks.extraction.extractor import unseen_word_rate
 from amxsmall.tasks.extraction.span_finder import SpanFinder, TagScores
-from amxsmall.tasks.extraction.tagging import Tagging, viterbi
+from amxsmall.tasks.extraction.tagging import Tagging
 from amxsmall.tasks.shared.annotation import PredictionOptions
 from amxsmall.tasks.shared.estimator import predictor_of
 from tests import tiny
@@ -118,25 +117,6 @@ def test_tags_give_back_the_spans_that_they_were_made_from():
 
 
 @tiny.usual_examples(60)
-@given(st.lists(st.booleans(), max_size=4), tiny.seeds)
-def test_viterbi_finds_the_best_of_the_legal_taggings(ties, seed):
-    tied = np.array([False, *ties])
-    scores = np.random.default_rng(seed).standard_normal((len(tied), 5), np.float32)
-
-    def legal(tags):
-        for before, tag, is_tied in zip([0, *tags], tags, tied, strict=False):
-            goes_on = tag > 0 and tag % 2 == 0
-            if (goes_on and before not in (tag - 1, tag)) or (is_tied and not goes_on and (before or tag)):
-                return False
-        return True
-
-    best = max(
-        filter(legal, product(range(5), repeat=len(tied))), key=lambda t: scores[range(len(t)), t].sum()
-    )
-    twice = viterbi(np.tile(scores, (2, 1)), np.tile(tied, 2), np.array([0, 1, 1, 2]) * len(tied))
-    assert twice.tolist() == [*best, *best]
-
-
 def test_novelty_is_the_share_of_words_seen_once():
     assert (
         unseen_word_rate(["Ann Lee", "ann Bo"], [frozenset([(0, 7, "x")]), frozenset([(0, 6, "x")])]) == 0.5
