@@ -38,7 +38,8 @@ def first_weights(
     weights = initial_weights(config, rng) | new_head(
         TOKEN_HEAD, config.width, sample.states_TE.shape[1], rng
     )
-    if method.keep_projection or not is_mean_pooled:
+    # Centred sentence vectors are no longer the means of the centred states, so one head cannot give both.
+    if method.keep_projection or method.centre_targets or not is_mean_pooled:
         weights |= new_head(SENTENCE_HEAD, config.width, sample.sentences_NE.shape[1], rng)
     if sample.middle_TE is not None:
         weights |= new_head(MIDDLE_HEAD, config.width, sample.middle_TE.shape[1], rng)
