@@ -1,4 +1,4 @@
-"""The recipes of `base` and `qa`, whose real data is not in the repository."""
+"""The recipes of the starting points and of `qa`, whose real data is not in the repository."""
 
 import gzip
 import json
@@ -7,22 +7,29 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import amxsmall
 from amxsmall.cli.main import main
-from amxsmall.recipes.distil_recipe import DistilRecipe
+from amxsmall.recipes.distil_recipe import DistilRecipe, Method
 from amxsmall.recipes.recipe import read_recipe
 from tests import facts
 
 RECIPES = Path(__file__).parents[2] / "examples" / "recipes"
 
 
-def test_the_recipe_of_base_names_the_teacher_and_sources_that_base_records():
-    recipe = read_recipe(RECIPES / "base.toml", DistilRecipe)
-    recorded = json.loads((Path(amxsmall.__file__).parent / "shipped/base/config.json").read_bytes())[
-        "recipe"
-    ]
-    assert recipe.teacher.model == recorded["teacher"]["model"]
-    assert [source.path for source in recipe.source] == [source["path"] for source in recorded["source"]]
+@pytest.mark.parametrize(
+    ("model", "recipes"), [("base", ["base", "base-more"]), ("multilingual", ["multilingual"])]
+)
+def test_a_starting_point_records_the_teachers_sources_and_methods_of_its_recipes(model, recipes):
+    config = json.loads((Path(amxsmall.__file__).parent / "shipped" / model / "config.json").read_bytes())
+    for name, stage in zip(recipes, [*config.get("earlier_stages", ()), config], strict=True):
+        recipe, recorded = read_recipe(RECIPES / f"{name}.toml", DistilRecipe), stage["recipe"]
+        assert recipe.teacher.model == recorded["teacher"]["model"]
+        assert [(x.path, x.passages) for x in recipe.source] == [
+            (x["path"], x["passages"]) for x in recorded["source"]
+        ]
+        assert recipe.method == Method(**recorded.get("method", {}))
 
 
 def test_the_recipe_of_qa_trains_both_stages_on_made_up_rows(tmp_path, monkeypatch):

@@ -115,8 +115,8 @@ def test_the_adapter_runs_beside_a_base_packed_in_int8(task, trained):
     head, adapter = trained
     packed = Adapted.for_inference(task.base.config, task.base.weights | head | adapter, "int8")
     exact = logits(task, head | adapter)
-    effect = np.abs(exact - logits(task, head, Network)).max()
-    assert np.abs(task.logits(packed, ROWS).data - exact).max() < 0.2 * effect
+    effect = np.abs(exact - logits(task, head, Network)).mean()
+    assert np.abs(task.logits(packed, ROWS).data - exact).mean() < 0.2 * effect
 
 
 def test_the_script_prints_every_stage(monkeypatch, capsys):

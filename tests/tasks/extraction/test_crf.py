@@ -24,6 +24,7 @@ def legal_taggings(tied_T, first_tags):
     return np.array([tags for tags in every if all(map(may_follow, tags, tags[1:], tied_T[1:]))])
 
 
+@tiny.usual_examples(60)
 @given(ties, tiny.seeds)
 def test_viterbi_finds_the_best_of_the_legal_taggings(tied_T, seed):
     scores_TC = np.random.default_rng(seed).standard_normal((len(tied_T), TAGS), np.float32)

@@ -9,7 +9,8 @@ import amxsmall
 from amxsmall import Extractor
 from amxsmall.errors import DataError
 from amxsmall.model.chunks import OWNED
-from amxsmall.tasks.extraction.extractor import unseen_word_rate
+from amxsmall.tasks.extraction.extractor import SpanObjective, unseen_word_rate
+from amxsmall.tasks.extraction.mentions import MentionReplacement
 from amxsmall.tasks.extraction.span_finder import SpanFinder, TagScores
 from amxsmall.tasks.extraction.tagging import Tagging
 from amxsmall.tasks.shared.annotation import PredictionOptions
@@ -116,8 +117,24 @@ def test_tags_give_back_the_spans_that_they_were_made_from():
     ] == rows
 
 
-@tiny.usual_examples(60)
-def test_novelty_is_the_share_of_words_seen_once():
+def test_rows_with_spans_are_drawn_more_often_on_top_of_the_users_weights():
+    objective = SpanObjective(["Ann", "Bo", "no"], [[(0, 3, "x")], [(0, 2, "x")], []])
+    objective.weigh(np.array([1.0, 2.0, 1.0]))
+    assert objective.drawing_weights().tolist() == [3, 6, 1]
+
+
+@pytest.mark.parametrize(("blank", "is_replaced"), [(" ", True), ("", False)])
+def test_training_replaces_mentions_only_where_they_are_whole_words(
+    tiny_start, monkeypatch, blank, is_replaced
+):
+    calls = []
+    monkeypatch.setattr(MentionReplacement, "__call__", lambda _, batch, rng: calls.append(batch) or batch)
+    texts = [f"{name}{blank}left" for name in ("Ann", "Eve")]
+    Extractor(start=tiny_start, epochs=1).fit(texts, [[(0, 3, "x")]] * 2)
+    assert bool(calls) == is_replaced
+
+
+def test_the_unseen_word_rate_is_the_share_of_words_seen_once():
     assert (
         unseen_word_rate(["Ann Lee", "ann Bo"], [frozenset([(0, 7, "x")]), frozenset([(0, 6, "x")])]) == 0.5
     )

@@ -72,7 +72,9 @@ def test_an_extractors_tokens_keep_within_spans_in_a_script_without_blanks(unigr
 
 
 def test_only_the_rows_of_an_int8_table_that_occur_are_trained(unigram_start, tmp_path):
-    model = amxsmall.Extractor(start=unigram_start, epochs=3).fit(tiny.TEXTS, tiny.SPANS)
+    # Held-out rows are read so seldom that a token could be replaced each time.
+    rows = tiny.TEXTS, tiny.SPANS
+    model = amxsmall.Extractor(start=unigram_start, epochs=12).fit(*rows, validation=rows)
     model.save(tmp_path / "model")
     before, after = folder.load(unigram_start), folder.load(tmp_path / "model")
     changed_V = (before.weights["embedding"][:] != after.weights["embedding"][:]).any(axis=1)
