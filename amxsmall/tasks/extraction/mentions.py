@@ -25,7 +25,7 @@ class MentionReplacement:
         is_wanted_S = wanted_N[self._tokens.bounds.searchsorted(self._first_S, "right") - 1]
         usable = np.flatnonzero(is_wanted_S & (self._length_S <= MOST_TOKENS))
         # Each spelling counts once, or a few common names would take most of the draws.
-        distinct = {self._spelling(span): span for span in usable}
+        distinct = {self._spelling(span): span for span in usable.tolist()}
         spans_U = np.fromiter(distinct.values(), np.int64)
         kind_U = self._kinds(self._first_S[spans_U])
         order_U = kind_U.argsort(kind="stable")
