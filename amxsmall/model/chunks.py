@@ -60,14 +60,18 @@ class Chunks:
 
     def _read_from(self, chosen: np.ndarray, first_read: np.ndarray, rows: np.ndarray) -> ChunkBatch:
         chunk_T, position_T = np.repeat(np.arange(len(chosen)), rows), positions_within(rows)
-        token_T, is_token_T = first_read[chunk_T] + position_T - 1, position_T > 0
+        token_T = first_read[chunk_T] + position_T - 1
+        owned_T = (token_T >= self.first[chosen][chunk_T]) & (token_T < self.end[chosen][chunk_T])
+        return ChunkBatch(self.batch_of(token_T, np.append(0, np.cumsum(rows))), chunk_T, token_T, owned_T)
+
+    def batch_of(self, token_T: np.ndarray, bounds: np.ndarray) -> Batch:
+        """These tokens as documents, whose first rows become start markers."""
+        is_token_T = np.ones(len(token_T), bool)
+        is_token_T[bounds[:-1]] = False
         ids_T, features_T = np.full(len(token_T), self._start_id), np.zeros(len(token_T), np.int64)
         ids_T[is_token_T] = self.tokens.ids[token_T[is_token_T]]
         features_T[is_token_T] = self.tokens.features[token_T[is_token_T]]
-        owned_T = (token_T >= self.first[chosen][chunk_T]) & (token_T < self.end[chosen][chunk_T])
-        batch = Batch(ids_T, features_T, np.append(0, np.cumsum(rows)))
-        batch.after_break_T = self.after_break(token_T, is_token_T)
-        return ChunkBatch(batch, chunk_T, token_T, owned_T)
+        return Batch(ids_T, features_T, bounds, after_break_T=self.after_break(token_T, is_token_T))
 
     def used_ids(self) -> np.ndarray:
         """Every id that a batch can hold, sorted."""

@@ -7,7 +7,6 @@ on remembering the pairs.
 import numpy as np
 
 from amxsmall.model.chunks import ChunkBatch, Chunks, positions_within
-from amxsmall.model.network import Batch
 from amxsmall.text.tokens import AFTER_BLANK
 
 SHARE = 0.5
@@ -41,15 +40,11 @@ class MentionReplacement:
         first_T[at_R] = self._first_S[new_R]
 
         old_T, edges = np.arange(len(copies_T)).repeat(copies_T), np.append(0, copies_T.cumsum())
-        token_T, old = first_T[old_T] + positions_within(copies_T), chunked.batch
-        old_break_T = self._chunks.after_break(chunked.token_T, old.position_T > 0)
-        batch = Batch(old.ids_T[old_T], old.features_T[old_T], edges[old.bounds])
-        batch.after_break_T = old_break_T[old_T]
-        rows_E = edges[at_R].repeat(copies_T[at_R]) + positions_within(copies_T[at_R])
-        batch.ids_T[rows_E] = self._tokens.ids[token_T[rows_E]]
-        batch.features_T[rows_E] = self._tokens.features[token_T[rows_E]]
-        batch.after_break_T[rows_E] = self._tokens.after_break[token_T[rows_E]]
-        batch.after_break_T[edges[at_R]] = old_break_T[at_R]  # A break before a span is the sentence's.
+        token_T = first_T[old_T] + positions_within(copies_T)
+        batch = self._chunks.batch_of(token_T, edges[chunked.batch.bounds])
+        assert batch.after_break_T is not None
+        # A line break before a span belongs to the sentence.
+        batch.after_break_T[edges[at_R]] = self._tokens.after_break[chunked.token_T[at_R]]
         return ChunkBatch(batch, chunked.chunk_T[old_T], token_T, chunked.owned_T[old_T])
 
     def _drawn(self, chunked: ChunkBatch, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
