@@ -10,6 +10,7 @@ import timing  # isort: split
 import argparse
 import json
 import logging
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
@@ -38,7 +39,8 @@ def figures_of(peer: Peer, tuning_seconds: float | None) -> dict[str, Any]:
     if tuning_seconds is None:
         tuning_seconds = peer.tuning_seconds * (DOCUMENTS_BUDGET if labelled.has_documents else 1)
     settings, trials, untried = tune(peer, tuning_seconds)
-    seconds = timing.timed(partial(peer.fit, labelled.train, settings))[1]
+    train = deepcopy(labelled.train)  # So that a peer cannot take a trial's model for the timed one.
+    seconds = timing.timed(partial(peer.fit, train, settings))[1]
     return {
         "score": score(labelled.name, *labelled.test, peer.predict(labelled.test[0])),
         **peer.other_scores(),
