@@ -13,6 +13,7 @@ from amxsmall import Classifier, Extractor, Scorer
 from amxsmall.cli.main import main
 from amxsmall.errors import DataError, UsageError
 from amxsmall.model import folder
+from amxsmall.tasks.classification.update import LabelUpdate
 from amxsmall.tasks.extraction import update as span_update
 from amxsmall.tasks.lexical import updating
 from amxsmall.tasks.shared.estimator import predictor_of
@@ -103,6 +104,26 @@ def test_rows_that_would_take_over_another_label_are_refused(first):
         with pytest.raises(DataError, match=r"'a'.*Train on all the rows"):
             model.fit(texts, [label] * 60)
     assert not hasattr(model, "classes_")
+
+
+def test_rows_that_spoil_the_validation_score_are_refused(first):
+    model = Classifier(start=first / "labels", update=True)
+    with pytest.raises(DataError, match=r"validation score would go from (0\.9|1)\S+ to 0\.[0-7]"):
+        model.fit(rows("ab", 30, 1)[0], ["b", "a"] * 30, validation=rows("ab", 20, 2))
+
+
+def test_a_little_forgetting_of_every_label_is_refused(first, monkeypatch):
+    monkeypatch.setattr(LabelUpdate, "forgetting", lambda *_: dict.fromkeys(OLD, 0.05))
+    with pytest.raises(DataError, match="about 5% of its other answers would change"):
+        Classifier(start=first / "labels").fit(*rows("ab", 12, 1))
+
+
+def test_the_validation_score_is_of_a_model_that_has_not_learnt_those_rows(first):
+    """Each row has a word of its own, so it can only be remembered."""
+    rng = np.random.default_rng(0)
+    words = ["".join(rng.choice(list("bdfgkmpqvxz"), 8)) for _ in range(200)]
+    training = Classifier(start=first / "labels").fit([f"{x} {x}" for x in words], ["a", "b"] * 100).training_
+    assert training.update["rows_after"] > 0.95 > 0.75 > training.validation["accuracy"]
 
 
 def test_ample_rows_train_the_whole_network_on_from_its_head_and_words(first, tmp_path):
@@ -202,6 +223,15 @@ def test_an_extractor_keeps_the_labels_that_the_rows_do_not_mark(first):
     assert {x["label"] for x in model.training_.validation["labels"]} <= {"a", "d"}
     only_new = as_spans(new[0], "d")
     assert Extractor(start=first / "spans", epochs=1).fit(*only_new).classes_.tolist() == ["d"]
+
+
+def test_an_extractor_that_finds_only_some_labels_finds_a_new_one_too(first, tmp_path):
+    place, new = str(tmp_path / "e"), tmp_path / "new.jsonl"
+    amxsmall.load(first / "spans").set_params(labels=["a"]).save(place)
+    columns = as_spans(rows("ad", 12, 1)[0], "ad")
+    new.write_text("\n".join(json.dumps({"text": x, "spans": y}) for x, y in zip(*columns, strict=True)))
+    assert main(["train", str(new), "--from", place, "-o", place, "--learning-rate", "0.005"]) == 0
+    assert amxsmall.load(place).labels == ["a", "d"]
 
 
 @pytest.mark.parametrize("name", ["classifier", "multi-label"])

@@ -66,6 +66,14 @@ def test_a_token_that_is_common_in_any_one_source_counts_little():
     assert (beside[ids] < 0.05 * alone[ids]).all()
 
 
+def test_the_head_centres_the_embeddings(place):
+    weights = folder.load(place / "sif").weights
+    assert_allclose(
+        (weights["embedding"] @ weights["sif.matrix"]).mean(axis=0), -weights["sif.bias"], atol=1e-4
+    )
+    assert np.abs(weights["sif.bias"]).max() > 0.01
+
+
 def test_weights_for_another_vocabulary_are_refused(place, tmp_path):
     stored = folder.load(place / "sif")
     stored.weights[TOKEN_WEIGHTS] = stored.weights[TOKEN_WEIGHTS][:-1]

@@ -75,6 +75,13 @@ def test_minutes_are_checked(minutes):
         amxsmall.Scorer(minutes=minutes).fit(TEXTS, range(len(TEXTS)))
 
 
+@pytest.mark.parametrize(
+    ("minutes", "rows", "step"), [(None, 4000, 1), (1, 4000, 9), (0.01, 4000, 20), (0.01, 300, 1)]
+)
+def test_validation_rows_are_thinned_to_the_time_but_200_stay(minutes, rows, step, clock):
+    assert budgets.TimeLimit(minutes).validation_step(["x" * 1000] * rows, TEXTS) == step
+
+
 def test_the_first_tier_out_of_time_learns_a_random_part(monkeypatch):
     monkeypatch.setattr(windows, "SAMPLE_CHARACTERS", sum(map(len, TEXTS)) // 2)
     order = np.argsort(LABELS)

@@ -42,6 +42,13 @@ def test_past_the_limit_only_the_commonest_tokens_are_replaced(monkeypatch):
     assert_array_equal(new_T // GROUP, ids_T // GROUP)
 
 
+def test_the_synonyms_are_the_same_in_blocks_of_any_size(monkeypatch):
+    table_VD = grouped_table(4, np.random.default_rng(0))
+    whole = Synonyms.of(table_VD, np.arange(len(table_VD)))
+    monkeypatch.setattr(synonyms, "COSINES_AT_ONCE", 5 * len(table_VD))
+    assert_array_equal(Synonyms.of(table_VD, whole.ids_U).synonyms_UK, whole.synonyms_UK)
+
+
 def test_ties_go_to_the_first_tokens():
     found = Synonyms.of(np.ones((3 * GROUP, 4), np.float32), np.array([0, 2 * GROUP]))
     assert found.synonyms_UK.tolist() == [list(range(1, GROUP)), list(range(NEIGHBOURS))]

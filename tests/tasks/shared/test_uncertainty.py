@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.stats import binomtest, pearsonr
+from scipy.stats import binomtest, pearsonr, ttest_1samp
 
 from amxsmall.tasks.answering.scores import scores_with_intervals
 from amxsmall.tasks.classification.scores import label_scores
@@ -40,6 +40,12 @@ def test_a_correlation_has_scipys_interval():
     a_N, b_N = np.random.default_rng(0).standard_normal((2, 12)).cumsum(axis=0)
     ends = regression_scores([""] * 12, a_N, b_N)["intervals"]["pearson"]
     assert ends == pytest.approx(list(pearsonr(a_N, b_N).confidence_interval()), abs=1e-4)
+
+
+def test_a_mean_error_has_scipys_interval():
+    errors_N = np.array([2.0, 3.5, 2.5, 4.0, 3.0])
+    ends = regression_scores([""] * 5, np.arange(5.0), np.arange(5.0) + errors_N)["intervals"]["mae"]
+    assert ends == pytest.approx(list(ttest_1samp(errors_N, 0).confidence_interval()), abs=1e-4)
 
 
 def drawn_labels(rng, N):
