@@ -10,12 +10,15 @@ from typing import Any
 
 import pycrfsuite
 import timing
-from sets import Split
+from sets import NOT_ENGLISH, Split
 
 from peers.peer import Peer, Settings
 from peers.words import WORD, Offsets, to_spans, to_tags
 
 REACH = 2
+ENGLISH_WORD = re.compile(r"\w+|\S")  # It keeps 7pm whole, which scored better on held-out rows.
+
+Features = dict[str, float]
 
 
 class Crf(Peer):
@@ -42,7 +45,7 @@ class Crf(Peer):
             return  # Trials of the bias share their model.
         trainer = pycrfsuite.Trainer(params=settings | {"feature.possible_transitions": True}, verbose=False)
         for text, spans in zip(*train, strict=True):
-            offsets, features = _describe(text, bias=1.0)
+            offsets, features = self._describe(text, bias=1.0)
             trainer.append(features, to_tags(offsets, spans))
         with tempfile.NamedTemporaryFile() as file:
             trainer.train(file.name)
@@ -54,7 +57,7 @@ class Crf(Peer):
         self._tagger.open_inmemory(self._model)
 
     def predict(self, texts: list[str]) -> list[Any]:
-        described = (_describe(text, self._bias) for text in texts)
+        described = (self._describe(text, self._bias) for text in texts)
         return [to_spans(offsets, self._tagger.tag(features)) for offsets, features in described]
 
     def save(self, folder: Path) -> None:
@@ -66,13 +69,17 @@ class Crf(Peer):
         self._bias = json.loads((folder / "bias.json").read_text())
 
     def bare_calls(self, texts: list[str]) -> list[timing.Work]:
-        sequences = [pycrfsuite.ItemSequence(_describe(text, self._bias)[1]) for text in texts]
+        sequences = [pycrfsuite.ItemSequence(self._describe(text, self._bias)[1]) for text in texts]
         return [lambda: list(map(self._tagger.tag, sequences))]
 
+    def _describe(self, text: str, bias: float) -> tuple[Offsets, list[Features]]:
+        """Each word's place and features."""
+        matches = list((WORD if self.labelled.name in NOT_ENGLISH else ENGLISH_WORD).finditer(text))
+        return [match.span() for match in matches], _features(text, matches, bias)
 
-def _describe(text: str, bias: float) -> tuple[Offsets, list[dict[str, float]]]:
-    """Each word's place and features."""
-    matches, edge = list(WORD.finditer(text)), [""] * REACH
+
+def _features(text: str, matches: list[re.Match[str]], bias: float) -> list[Features]:
+    edge = [""] * REACH
     words = [*edge, *(match[0].lower() for match in matches), *edge]
     shapes = [*edge, *(_shape(match[0]) for match in matches), *edge]
     features = []
@@ -86,11 +93,11 @@ def _describe(text: str, bias: float) -> tuple[Offsets, list[dict[str, float]]]:
             + [f"left={words[at - 1]} {word}", f"right={word} {words[at + 1]}", f"joined={is_joined}"]
         )
         features.append(dict.fromkeys(names, 1.0) | {"bias": bias})
-    return [match.span() for match in matches], features
+    return features
 
 
 @lru_cache(maxsize=1 << 16)
 def _shape(word: str) -> str:
-    """The shape of McCoy is AaAaa, and that of 1850 is 00: a run keeps two of its kind."""
+    """The shape of McCoy is AaAa, and that of 1850 is 0: a run keeps one of its kind."""
     kinds = "".join("A" if x.isupper() else "a" if x.isalpha() else "0" if x.isdigit() else x for x in word)
-    return re.sub(r"(.)\1+", r"\1\1", kinds)
+    return re.sub(r"(.)\1+", r"\1", kinds)
