@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 from quality_tables import OURS, OURS_WITH, Systems, described, read_results, speed
 
-COLUMNS = 4
+COLUMNS = 3
 # A marker, a colour and a size for each family, whose members a line joins. The first member is filled.
 FAMILIES = {
     ("*", "#d1495b", 17): (OURS, OURS_WITH["no_cascade"], OURS_WITH["effort_low"]),
@@ -53,7 +53,7 @@ def main() -> None:
     args = parser.parse_args()
     results = read_results(args.compared)
     lines = math.ceil((len(results) + 1) / COLUMNS)  # The legend takes the last place.
-    figure = Figure(figsize=(2.8 * COLUMNS, 2.8 * lines + 0.3), layout="constrained")
+    figure = Figure(figsize=(3.4 * COLUMNS, 2.7 * lines + 0.3), layout="constrained")
     panels = figure.subplots(lines, COLUMNS, sharex=True, squeeze=False).ravel()
     marks: dict[str, Any] = {}
     for axes, (name, systems) in zip(panels, results.items(), strict=False):

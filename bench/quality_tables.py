@@ -48,10 +48,19 @@ def described(name: str) -> str:
     return f"{SETS[whole]}, {metric}"
 
 
+def two_figures(number: float) -> float:
+    """That is as well as a speed repeats."""
+    return float(f"{number:.2g}")
+
+
 def speed(words_per_second: float) -> str:
-    """To two figures, which is as well as it repeats."""
-    rounded = float(f"{words_per_second:.2g}")
-    return f"{rounded / 1e6:g}M" if rounded >= 1e6 else f"{rounded / 1e3:g}k"
+    rounded = two_figures(words_per_second)
+    unit, letter = (1e6, "M") if rounded >= 1e6 else (1e3, "k") if rounded >= 1e3 else (1, "")
+    return f"{rounded / unit:g}{letter}"
+
+
+def first_tier_share(ours: Row) -> str:
+    return f"{ours['skipped_network']:.0%}" if ours.get("skipped_network") else ""
 
 
 def shown_score(row: Row, systems: Systems) -> str:
@@ -74,19 +83,18 @@ def readme_table(results: Results) -> str:
         rows = [systems[name] for name in names if name in systems]
         return "".join(f"{shown_score(row, systems)} at {speed(row['words_per_second'])}" for row in rows)
 
-    header = ["Score at words/s", OURS, "Rows that its first tier answers", "With no cascade", *README_PEERS]
+    header = ["Score at words/s", OURS, "Rows its first tier answers", "No cascade", "First tier alone"]
     rows = [
         [
             f"{name}: {described(name)}",
             cell(systems, OURS),
-            f"{systems[OURS].get('skipped_network', 0):.0%}",
-            cell(systems, OURS_WITH["no_cascade"]),
+            first_tier_share(systems[OURS]),
+            *(cell(systems, title) for title in OURS_WITH.values()),
             *(cell(systems, *names) for names in README_PEERS.values()),
         ]
         for name, systems in results.items()
-        if name in SETS
     ]
-    return table(header, rows)
+    return table([*header, *README_PEERS], rows)
 
 
 def losses(results: Results) -> str:
@@ -101,11 +109,12 @@ def losses(results: Results) -> str:
                 round(peer["score"] - ours["score"], 3),
                 peer["words_per_second"] / ours["words_per_second"],
             )
-            text = f"{peer['system']} ({gain:+.3f}, {float(f'{times:.2g}'):g}x)"
+            pace = f"{two_figures(times):g}x" if times > 1 else f"1/{two_figures(1 / times):g}"
+            text = f"{peer['system']} ({gain:+.3f}, {pace})"
             better += [text] * (gain > 0)
             faster += [text] * (times > 1)
         rows.append([name, "; ".join(better) or "none", "; ".join(faster) or "none"])
-    return table(["Set", "Scores higher (by how much, at what times our speed)", "Runs faster"], rows)
+    return table(["Set", "Scores higher (its score less ours, its speed over ours)", "Runs faster"], rows)
 
 
 def our_details(results: Results) -> str:
@@ -118,7 +127,7 @@ def our_details(results: Results) -> str:
             name,
             f"{min(ours['seeds']):.3f} to {max(ours['seeds']):.3f}",
             f"{speed(min(ours['speed_of_seeds']))} to {speed(max(ours['speed_of_seeds']))}",
-            optional(ours, "skipped_network", ".0%"),
+            first_tier_share(ours),
             optional(ours, "fp32", ".3f"),
             optional(ours, "calibration_error", ".3f"),
         ]

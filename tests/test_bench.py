@@ -179,3 +179,10 @@ def test_the_documented_commands_have_their_scripts_and_flags():
             source += (BENCH / "sets.py").read_text(encoding="utf-8")
         for flag in re.findall(r"--[\w-]+", arguments):
             assert f'"{flag}"' in source, (script, flag)
+
+
+@pytest.mark.parametrize(("page", "flag"), [("README.md", "--readme"), ("docs/benchmarks.md", "")])
+def test_the_tables_of_peers_are_those_of_the_recorded_run(page, flag, script):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    for part in script(f"quality_tables {BENCH / 'compared.jsonl'} {flag}").strip().split("\n\n"):
+        assert f"\n{part}\n\n" in text
