@@ -39,7 +39,7 @@ def figures_of(peer: Peer, tuning_seconds: float | None) -> dict[str, Any]:
     if tuning_seconds is None:
         tuning_seconds = peer.tuning_seconds * (DOCUMENTS_BUDGET if labelled.has_documents else 1)
     settings, trials, untried = tune(peer, tuning_seconds)
-    train = deepcopy(labelled.train)  # So that a peer cannot take a trial's model for the timed one.
+    train = deepcopy(labelled.train)  # Given the very rows of a trial, the CRF would not train again.
     seconds = timing.timed(partial(peer.fit, train, settings))[1]
     return {
         "score": score(labelled.name, *labelled.test, peer.predict(labelled.test[0])),
